@@ -1,0 +1,12 @@
+//! Plain state machines. They know no runtime, client or clock, so tests need no broker.
+
+pub(crate) mod breaker;
+pub(crate) mod checkpoint;
+pub(crate) mod ladder;
+pub(crate) mod lanes;
+pub(crate) mod names;
+mod partition;
+pub(crate) mod rate;
+#[cfg(test)]
+mod simulation;
+pub(crate) mod window;

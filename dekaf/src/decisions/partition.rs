@@ -1,0 +1,220 @@
+//! The lanes of one partition: which of its records may run next.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+use std::hash::BuildHasher;
+
+use foldhash::HashMap;
+
+use super::checkpoint::Checkpoint;
+use super::lanes::Order;
+use super::window::Window;
+use crate::words::run::Slice;
+
+/// Behind this many records, a record will wait long enough to be copied out of its run.
+const LONG_QUEUE: usize = 16;
+
+/// Names a lane within its partition. Keys whose hashes collide merely share a lane.
+pub(super) type LaneId = u64;
+/// Names the call or batch that holds a lane.
+pub(crate) type Holder = u64;
+
+#[derive(Default)]
+struct Lane {
+    holder: Option<Holder>,
+    /// How many parts the holder has yet to give back.
+    parts: usize,
+    /// A record was left, so nothing behind it may run.
+    blocked: bool,
+    /// Records that are open in the window and wait for the lane, one in each slice.
+    waiting: VecDeque<Slice>,
+}
+
+impl Lane {
+    fn admits(&self, holder: Holder) -> bool {
+        !self.blocked && self.holder.is_none_or(|current| current == holder)
+    }
+
+    fn give_to(&mut self, holder: Holder) {
+        self.holder = Some(holder);
+        self.parts += 1;
+    }
+}
+
+/// In partition order whole slices are handed out, and only records in trouble enter the
+/// window. In the other orders each record enters it as it leaves the intake.
+pub(super) struct Partition {
+    order: Order,
+    hasher: foldhash::fast::RandomState,
+    intake: VecDeque<Slice>,
+    /// Only lanes that are held, blocked or have records waiting.
+    lanes: HashMap<LaneId, Lane>,
+    /// Lanes that nobody holds and whose next record may run.
+    ready: VecDeque<LaneId>,
+    window: Window,
+    /// The offset after the last one fetched.
+    fetched: i64,
+    /// The offset after the last one that left the intake.
+    handed_out: i64,
+    /// In partition order: the first offset that is out, and neither finished nor in the window.
+    cursor: Option<i64>,
+}
+
+impl Partition {
+    pub(super) fn new(order: Order, from: Checkpoint) -> Self {
+        let start = from.position.offset;
+        let (hasher, intake, lanes, ready) = Default::default();
+        let window = Window::resume(from);
+        let (fetched, handed_out, cursor) = (start, start, None);
+        Self { order, hasher, intake, lanes, ready, window, fetched, handed_out, cursor }
+    }
+
+    pub(super) fn push(&mut self, mut records: Slice) {
+        let entries = records.entries();
+        let (Some(first), Some(last)) = (entries.first(), entries.last()) else { return };
+        self.window.note_epoch(first.offset, records.run.leader_epoch);
+        self.advance(last.offset.saturating_add(1));
+        while !records.is_empty() && self.window.inherits(records.entries()[0].offset) {
+            let record = records.split_front(1);
+            if !self.window.finished_earlier(record.entries()[0].offset) {
+                self.intake.push_back(record);
+            }
+        }
+        if !records.is_empty() {
+            self.intake.push_back(records);
+        }
+    }
+
+    pub(super) fn advance(&mut self, fetched: i64) {
+        self.fetched = self.fetched.max(fetched);
+    }
+
+    pub(super) fn take(&mut self, limit: usize, holder: Holder) -> Option<(LaneId, Slice)> {
+        match self.order {
+            Order::Partition => self.take_slice(limit, holder),
+            Order::Key | Order::None => self.take_ready(holder).or_else(|| self.take_new(holder)),
+        }
+    }
+
+    fn take_slice(&mut self, limit: usize, holder: Holder) -> Option<(LaneId, Slice)> {
+        let lane = self.lanes.entry(0).or_default();
+        let next = self.intake.front().filter(|_| lane.admits(holder))?.entries();
+        let fits = |&count: &usize| self.window.has_room(count, next[count - 1].offset);
+        let count = [limit.min(next.len()), 1].into_iter().find(fits)?;
+        lane.give_to(holder);
+        self.cursor.get_or_insert(next[0].offset);
+        Some((0, self.pop_intake(count)))
+    }
+
+    /// Takes the next record of a lane that `holder` has or may have.
+    pub(super) fn take_from(&mut self, id: LaneId, holder: Holder) -> Option<Slice> {
+        let lane = self.lanes.get_mut(&id).filter(|lane| lane.admits(holder))?;
+        let record = lane.waiting.pop_front()?;
+        lane.give_to(holder);
+        Some(record)
+    }
+
+    fn take_ready(&mut self, holder: Holder) -> Option<(LaneId, Slice)> {
+        let id = self.ready.pop_front()?;
+        Some((id, self.take_from(id, holder)?))
+    }
+
+    /// Sorts the intake into lanes until it meets a record whose lane is free.
+    fn take_new(&mut self, holder: Holder) -> Option<(LaneId, Slice)> {
+        loop {
+            let next = self.intake.front()?;
+            let offset = next.entries()[0].offset;
+            if !self.window.has_room(1, offset) {
+                return None;
+            }
+            let id = match self.order {
+                Order::Key => self.hasher.hash_one(next.first().key()),
+                _ => offset as u64,
+            };
+            self.window.open(offset);
+            let record = self.pop_intake(1);
+            let lane = self.lanes.entry(id).or_default();
+            if lane.admits(holder) && lane.waiting.is_empty() {
+                lane.give_to(holder);
+                return Some((id, record));
+            }
+            let long = lane.waiting.len() >= LONG_QUEUE;
+            lane.waiting.push_back(if long { record.copy_out() } else { record });
+        }
+    }
+
+    fn pop_intake(&mut self, count: usize) -> Slice {
+        let whole = self.intake.pop_front_if(|next| next.len() <= count);
+        let records = whole.unwrap_or_else(|| self.intake[0].split_front(count));
+        self.handed_out = records.entries()[records.len() - 1].offset.saturating_add(1);
+        records
+    }
+
+    /// Takes `count` finished records off the front of what was handed out.
+    pub(super) fn settle(&mut self, records: &mut Slice, count: usize) {
+        let Some(last) = records.entries()[..count].last() else { return };
+        match self.order {
+            Order::Partition => self.cursor = Some(last.offset.saturating_add(1)),
+            _ => self.window.finish(last.offset),
+        }
+        records.skip(count);
+    }
+
+    /// Takes the first record off what was handed out. It stays open until `finish`.
+    pub(super) fn detach(&mut self, records: &mut Slice) -> Slice {
+        let record = records.split_front(1);
+        if self.order == Order::Partition {
+            let offset = record.entries()[0].offset;
+            self.window.open(offset);
+            self.cursor = Some(offset.saturating_add(1));
+        }
+        record
+    }
+
+    pub(super) fn finish(&mut self, offset: i64) {
+        self.window.finish(offset);
+    }
+
+    /// Takes a part back, with the records that were not started. A holder gives back its
+    /// last part first.
+    pub(super) fn give_back(&mut self, id: LaneId, unstarted: Slice, block: bool) {
+        let Entry::Occupied(mut slot) = self.lanes.entry(id) else { return };
+        let lane = slot.get_mut();
+        lane.parts -= 1;
+        lane.blocked |= block;
+        if let Some(first) = unstarted.entries().first() {
+            if self.order == Order::Partition {
+                self.handed_out = first.offset;
+                self.intake.push_front(unstarted);
+            } else {
+                lane.waiting.push_front(unstarted);
+            }
+        }
+        if lane.parts > 0 {
+            return;
+        }
+        (lane.holder, self.cursor) = (None, None);
+        match (lane.blocked, lane.waiting.is_empty()) {
+            (true, _) => {}
+            (false, true) => drop(slot.remove()),
+            (false, false) => self.ready.push_back(id),
+        }
+    }
+
+    /// The oldest record that is held and unfinished.
+    pub(super) fn oldest(&self, progress: i64) -> Option<i64> {
+        let waiting = || self.intake.front().map(|next| next.entries()[0].offset);
+        self.window.first_open().or(self.cursor.map(|at| at.max(progress))).or_else(waiting)
+    }
+
+    /// `progress` is how far the holder of the partition's one lane says that it has come.
+    pub(super) fn checkpoint(&mut self, progress: i64) -> Checkpoint {
+        let frontier = match self.cursor {
+            Some(cursor) => cursor.max(progress),
+            // Stopping at the last record handed out keeps the span that `has_room` allowed.
+            None if self.window.first_open().is_some() => self.handed_out,
+            None => self.oldest(progress).unwrap_or(self.fetched),
+        };
+        self.window.checkpoint(frontier)
+    }
+}

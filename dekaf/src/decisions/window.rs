@@ -1,0 +1,98 @@
+//! The offset window: which of the records handed out in one partition are still unfinished.
+
+use std::collections::VecDeque;
+
+use super::checkpoint::{self, Beyond, Checkpoint};
+use crate::words::topic::{Position, TopicId};
+
+/// Offsets that were never opened count as finished, so gaps in the log cost nothing.
+pub(crate) struct Window {
+    /// Ascending offsets, each with whether it has finished since. The first never has.
+    opened: VecDeque<(i64, bool)>,
+    unfinished: usize,
+    /// What the partition's last owner had finished beyond its commit.
+    inherited: Beyond,
+    /// The first offset of each leader epoch that a commit may still need.
+    epochs: VecDeque<(i64, Option<i32>)>,
+    topic_id: Option<TopicId>,
+}
+
+impl Window {
+    pub(crate) fn resume(from: Checkpoint) -> Self {
+        Self {
+            opened: VecDeque::new(),
+            unfinished: 0,
+            inherited: from.beyond,
+            epochs: [(i64::MIN, from.position.epoch)].into(),
+            topic_id: from.topic_id,
+        }
+    }
+
+    /// Whether the last owner's finished records reach as far as `offset`.
+    pub(crate) fn inherits(&self, offset: i64) -> bool {
+        !self.inherited.unfinished.is_empty() && offset < self.inherited.end
+    }
+
+    pub(crate) fn finished_earlier(&self, offset: i64) -> bool {
+        self.inherits(offset) && self.inherited.unfinished.binary_search(&offset).is_err()
+    }
+
+    pub(crate) fn note_epoch(&mut self, first_offset: i64, epoch: Option<i32>) {
+        if self.epochs.back().is_none_or(|&(_, known)| known != epoch) {
+            self.epochs.push_back((first_offset, epoch));
+        }
+    }
+
+    /// Whether `count` more records, the last at `offset`, could be left and still be saved.
+    #[inline]
+    pub(crate) fn has_room(&self, count: usize, offset: i64) -> bool {
+        self.opened.front().is_none_or(|&(first, _)| {
+            self.inherits(offset)
+                || checkpoint::fits(self.unfinished + count, offset.abs_diff(first) + 1)
+        })
+    }
+
+    /// Marks a record as unfinished. Offsets must be opened in ascending order.
+    #[inline]
+    pub(crate) fn open(&mut self, offset: i64) {
+        self.opened.push_back((offset, false));
+        self.unfinished += 1;
+    }
+
+    pub(crate) fn finish(&mut self, offset: i64) {
+        let Ok(at) = self.opened.binary_search_by_key(&offset, |&(offset, _)| offset) else {
+            return;
+        };
+        if !std::mem::replace(&mut self.opened[at].1, true) {
+            self.unfinished -= 1;
+        }
+        while self.opened.pop_front_if(|&mut (_, finished)| finished).is_some() {}
+        // Behind a stuck record, finished entries would pile up without end.
+        if self.opened.len() > 2 * self.unfinished + 64 {
+            self.opened.retain(|&(_, finished)| !finished);
+        }
+    }
+
+    pub(crate) fn first_open(&self) -> Option<i64> {
+        self.opened.front().map(|&(offset, _)| offset)
+    }
+
+    /// What to commit, given that nothing has been handed out from `frontier` on.
+    pub(crate) fn checkpoint(&mut self, frontier: i64) -> Checkpoint {
+        let open = self.opened.iter().filter(|(_, finished)| !finished).map(|&(offset, _)| offset);
+        let ahead = self.inherited.unfinished.iter().copied().filter(|&offset| offset >= frontier);
+        let unfinished: Vec<i64> = open.chain(ahead).collect();
+        let end = if self.inherits(frontier) { self.inherited.end } else { frontier };
+        let offset = unfinished.first().copied().unwrap_or(end);
+
+        while self.epochs.get(1).is_some_and(|&(first, _)| first < offset) {
+            self.epochs.pop_front();
+        }
+        let epoch = self.epochs.front().and_then(|&(_, epoch)| epoch);
+        let mut checkpoint = Checkpoint::at(Position { offset, epoch }, self.topic_id);
+        if end.abs_diff(offset) > unfinished.len() as u64 {
+            checkpoint.beyond = Beyond { unfinished, end };
+        }
+        checkpoint
+    }
+}
