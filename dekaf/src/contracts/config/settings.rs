@@ -1,0 +1,271 @@
+//! One consumer's effective settings, and the built-in defaults.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use regex_lite::Regex;
+
+use super::options::Functions;
+use super::properties::Connection;
+use crate::contracts::handler::Erased;
+use crate::contracts::registry::{Declared, Location};
+use crate::decisions::breaker::BreakerPolicy;
+use crate::decisions::ladder::{Backoff, InPlace};
+use crate::decisions::lanes::Order;
+use crate::decisions::names::{DeadLetterName, TierNames};
+use crate::words::failure::Disposition;
+use crate::words::text::spell;
+use crate::words::topic::check_name;
+
+#[derive(Clone)]
+pub(crate) enum Subscription {
+    Topics(Vec<String>),
+    /// As the user wrote it, and anchored at both ends.
+    Pattern(String, Regex),
+}
+
+/// Where a new group begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Start {
+    Earliest,
+    Latest,
+    Time(jiff::Timestamp),
+    Ago(Duration),
+    Offset(i64),
+}
+
+/// A feature whose details are kept while it is off, so that a stronger source can turn it on.
+#[derive(Clone)]
+pub(crate) struct Switched<T> {
+    pub(super) on: bool,
+    details: T,
+}
+
+impl<T> Switched<T> {
+    pub(crate) fn get(&self) -> Option<&T> {
+        self.on.then_some(&self.details)
+    }
+
+    pub(super) fn details(&mut self) -> &mut T {
+        &mut self.details
+    }
+
+    /// For features that any of their details turns on.
+    pub(super) fn turn_on(&mut self) -> &mut T {
+        self.on = true;
+        &mut self.details
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Retry {
+    pub attempts: Option<u32>,
+    pub backoff: Backoff,
+    /// A fixed delay, in place of the backoff.
+    pub delay: Option<Duration>,
+}
+
+#[derive(Clone)]
+pub(crate) struct DeadLetters {
+    pub max_failures: u32,
+    pub name: DeadLetterName,
+    pub error_message: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Leases {
+    pub lease: Duration,
+    pub retention: Duration,
+}
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub name: Arc<str>,
+    pub location: Location,
+    pub handler: Erased,
+    pub functions: Functions,
+    pub connection: Connection,
+    pub subscription: Subscription,
+    pub group: Arc<str>,
+    pub order: Order,
+    pub concurrency: usize,
+    pub instances: usize,
+    pub prefetch: usize,
+    pub batch_size: usize,
+    pub batch_linger: Duration,
+    pub timeout: Option<Duration>,
+    pub retry: Switched<Retry>,
+    pub tiers: Vec<Duration>,
+    pub tier_names: TierNames,
+    pub dlq: Switched<DeadLetters>,
+    /// `None` leaves it to the `on_failure` hook.
+    pub disposition: Option<Disposition>,
+    pub idempotent: Switched<Leases>,
+    pub breaker: Switched<BreakerPolicy>,
+    /// The time between two calls.
+    pub rate_limit: Option<Duration>,
+    pub start: Start,
+    pub auto_start: bool,
+    pub shutdown_timeout: Duration,
+    pub drain: bool,
+}
+
+impl Settings {
+    pub(super) fn defaults(consumer: &Declared) -> Self {
+        let (secs, millis) = (Duration::from_secs, Duration::from_millis);
+        fn off<T>(details: T) -> Switched<T> {
+            Switched { on: false, details }
+        }
+        let backoff = Backoff { first: millis(100), max: secs(30), jitter: true };
+        let name = DeadLetterName::default();
+        Self {
+            name: consumer.name.as_str().into(),
+            location: consumer.location,
+            handler: consumer.handler,
+            functions: consumer.options.functions.clone(),
+            connection: Connection::default(),
+            subscription: Subscription::Topics(Vec::new()),
+            group: "".into(),
+            order: Order::Partition,
+            concurrency: 64,
+            instances: 1,
+            prefetch: 200_000,
+            batch_size: 500,
+            batch_linger: millis(50),
+            timeout: None,
+            retry: off(Retry { attempts: None, backoff, delay: None }),
+            tiers: Vec::new(),
+            tier_names: TierNames::default(),
+            dlq: off(DeadLetters { max_failures: 1, name, error_message: true }),
+            disposition: Some(Disposition::Retry),
+            idempotent: off(Leases { lease: secs(30), retention: secs(7 * 86_400) }),
+            breaker: off(BreakerPolicy { failures: 5, cooldown: secs(30), patience: secs(300) }),
+            rate_limit: None,
+            start: Start::Earliest,
+            auto_start: true,
+            shutdown_timeout: secs(20),
+            drain: true,
+        }
+    }
+
+    /// Names the consumer in an error.
+    pub(crate) fn title(&self) -> String {
+        format!("consumer `{}` ({})", self.name, self.location)
+    }
+
+    pub(crate) fn in_place(&self) -> InPlace {
+        let Some(&Retry { attempts, backoff, delay }) = self.retry.get() else {
+            return InPlace::Never;
+        };
+        if attempts.is_none() && self.functions.retry_policy.is_some() {
+            return InPlace::Custom;
+        }
+        let fixed = delay.map(|delay| Backoff { first: delay, max: delay, jitter: false });
+        InPlace::Fixed { attempts: attempts.unwrap_or(3), backoff: fixed.unwrap_or(backoff) }
+    }
+
+    pub(crate) fn tier_topic(&self, source: &str, delay: Duration) -> String {
+        self.tier_names.of(source, &self.group, delay)
+    }
+
+    pub(crate) fn dead_letter_topic(&self, source: &str) -> Option<String> {
+        self.dlq.get().map(|dlq| dlq.name.of(source))
+    }
+
+    /// Refuses names that Kafka would, and destinations that lead back to a source.
+    pub(crate) fn check_destinations(
+        &self,
+        source: &str,
+        sources: &[String],
+    ) -> Result<(), String> {
+        let tiers = self.tiers.iter().map(|&delay| self.tier_topic(source, delay));
+        let dead_letters = self.dead_letter_topic(source);
+        if tiers.clone().any(|tier| Some(tier) == dead_letters) {
+            return Err("its dead-letter topic is also one of its retry topics".into());
+        }
+        for name in tiers.chain(dead_letters) {
+            check_name(&name).map_err(|why| format!("failed records have nowhere to go: {why}"))?;
+            if sources.contains(&name) {
+                return Err(format!("it would write failed records to {name}, which it consumes"));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn check(&self) -> Result<(), String> {
+        if self.group.is_empty() {
+            return Err("it needs a `group`".into());
+        }
+        if self.disposition.is_none() && self.functions.on_failure.is_none() {
+            return Err("`on_failure` is `hook`, but the consumer has no such function".into());
+        }
+        if self.idempotent.on && self.functions.idempotency.is_none() {
+            return Err("`idempotent` needs a `key` and a `store`, which only code can give".into());
+        }
+        match &self.subscription {
+            Subscription::Topics(topics) if topics.is_empty() => {
+                Err("it needs `topics` or a `pattern`".into())
+            }
+            Subscription::Topics(topics) => {
+                topics.iter().try_for_each(|source| self.check_destinations(source, topics))
+            }
+            Subscription::Pattern(..) => self.check_destinations("topic", &[]),
+        }
+    }
+
+    /// What happens to a record that keeps failing, in one line.
+    pub(crate) fn failure_path(&self) -> String {
+        let mut steps = match self.in_place() {
+            InPlace::Never => Vec::new(),
+            InPlace::Fixed { attempts, .. } => vec![format!("{} calls in place", attempts.max(1))],
+            InPlace::Custom => vec!["the retry policy".into()],
+        };
+        steps.extend(self.tiers.iter().map(|&delay| format!("retry topic {}", spell(delay))));
+        if let Some(dlq) = self.dlq.get() {
+            let source = match &self.subscription {
+                Subscription::Topics(topics) if topics.len() == 1 => &topics[0],
+                _ => "<topic>",
+            };
+            let counted = self.tiers.is_empty() && dlq.max_failures > 1;
+            let after = if counted {
+                format!(" after {} failures", dlq.max_failures)
+            } else {
+                String::new()
+            };
+            steps.push(format!("dead letter to {}{after}", dlq.name.of(source)));
+        }
+        let last_word = match self.disposition {
+            Some(Disposition::Retry) => "keep the record and try again",
+            Some(Disposition::Stop) => "stop the service",
+            Some(Disposition::StopConsumer) => "stop this consumer",
+            Some(Disposition::Discard) => "discard the record",
+            None => "ask the on_failure hook",
+        };
+        if steps.is_empty() {
+            return last_word.into();
+        }
+        let link = if self.dlq.on { "; failing that," } else { ", then" };
+        format!("{}{link} {last_word}", steps.join(", then "))
+    }
+}
+
+impl std::fmt::Display for Subscription {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Topics(topics) => f.write_str(&topics.join(", ")),
+            Self::Pattern(pattern, _) => write!(f, "topics matching {pattern:?}"),
+        }
+    }
+}
+
+impl std::fmt::Display for Start {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Earliest => f.write_str("the earliest record"),
+            Self::Latest => f.write_str("the end"),
+            Self::Time(time) => time.fmt(f),
+            Self::Ago(ago) => write!(f, "{} ago", spell(*ago)),
+            Self::Offset(offset) => write!(f, "offset {offset}"),
+        }
+    }
+}

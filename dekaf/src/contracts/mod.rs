@@ -1,0 +1,18 @@
+//! What users implement and configure, and the seams that the clients stand behind.
+
+pub(crate) mod batch;
+pub(crate) mod config;
+pub(crate) mod context;
+pub(crate) mod copy;
+pub(crate) mod decode;
+pub(crate) mod extract;
+pub(crate) mod fetch;
+pub(crate) mod handler;
+pub(crate) mod hook;
+pub mod idempotency;
+pub(crate) mod layer;
+#[cfg(feature = "postgres")]
+pub mod postgres;
+pub(crate) mod registry;
+pub(crate) mod scope;
+pub(crate) mod status;
