@@ -1,0 +1,3 @@
+//! What speaks to Kafka. No type of a client library leaves this tier.
+
+pub(crate) mod rdkafka;
