@@ -1,0 +1,113 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::testing::Broker;
+use crate::contracts::config::unknown_consumer;
+use crate::contracts::status::Status;
+use crate::runtime::consumer::Consumer;
+use crate::runtime::service::Service;
+use crate::words::error::{Error, ErrorKind};
+
+/// Controls a service that was started with [`Run::start`](crate::Run::start).
+///
+/// Clones control the same service, and dropping them does not stop it. A method that takes a
+/// name fails if no consumer has it.
+///
+/// ```no_run
+/// # async fn example() -> Result<(), dekaf::Error> {
+/// let consumers = dekaf::run().start().await?;
+/// consumers.pause("bill")?;
+/// println!("{:?}", consumers.status());
+/// consumers.resume("bill")?;
+/// consumers.shutdown().await
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Handle(pub(super) Arc<Service>);
+
+impl Handle {
+    /// Starts a consumer that is stopped. It joins its group in the background.
+    pub fn start(&self, name: &str) -> Result<(), Error> {
+        let consumer = self.consumer(name)?;
+        self.check_running()?;
+        consumer.want(true);
+        Ok(())
+    }
+
+    /// Stops a consumer as a shutdown would, and waits until it has left its group.
+    pub async fn stop(&self, name: &str) -> Result<(), Error> {
+        let consumer = self.consumer(name)?;
+        consumer.want(false);
+        _ = consumer.duty.subscribe().wait_for(|duty| duty.wanted || !duty.active).await;
+        Ok(())
+    }
+
+    /// Starts no more of a consumer's calls. Running ones finish, and it keeps its partitions.
+    pub fn pause(&self, name: &str) -> Result<(), Error> {
+        self.consumer(name).map(|consumer| consumer.set_paused(true))
+    }
+
+    /// Undoes [`pause`](Self::pause).
+    pub fn resume(&self, name: &str) -> Result<(), Error> {
+        self.consumer(name).map(|consumer| consumer.set_paused(false))
+    }
+
+    /// What each consumer is doing now.
+    pub fn status(&self) -> Status {
+        let consumers = self.0.consumers.iter().map(|consumer| consumer.status()).collect();
+        Status { consumers, shutting_down: self.0.commons.shutdown.is_cancelled() }
+    }
+
+    /// Waits until [`Status::is_ready`], and fails if the service ends first.
+    pub async fn ready(&self) -> Result<(), Error> {
+        while !self.status().is_ready() {
+            if let Err(ended) = self.check_running() {
+                return self.wait().await.and(Err(ended));
+            }
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        Ok(())
+    }
+
+    /// Begins a graceful shutdown at once. Awaiting the result is the same as [`wait`](Self::wait).
+    pub fn shutdown(&self) -> impl Future<Output = Result<(), Error>> + Send + use<> {
+        self.0.commons.shutdown.cancel();
+        let handle = self.clone();
+        async move { handle.wait().await }
+    }
+
+    /// Waits until the service has ended, and gives the error that ended it, if one did.
+    pub async fn wait(&self) -> Result<(), Error> {
+        self.0.wait().await
+    }
+
+    /// The broker inside this process, if `brokers` is `"embedded"`.
+    pub fn embedded_broker(&self) -> Option<Broker> {
+        let embedded =
+            self.0.consumers.iter().find(|consumer| consumer.settings.connection.is_embedded())?;
+        Some(Broker { cluster: embedded.cluster.clone(), service: self.0.clone() })
+    }
+
+    pub(super) fn consumer(&self, name: &str) -> Result<&Arc<Consumer>, Error> {
+        let consumers = &self.0.consumers;
+        consumers.iter().find(|consumer| *consumer.settings.name == *name).ok_or_else(|| {
+            unknown_consumer(
+                name,
+                &consumers.iter().map(|consumer| &*consumer.settings.name).collect::<Vec<_>>(),
+            )
+        })
+    }
+
+    fn check_running(&self) -> Result<(), Error> {
+        if self.0.commons.shutdown.is_cancelled() {
+            return Err(Error::new(ErrorKind::Stopped, "the service has been shut down"));
+        }
+        Ok(())
+    }
+}
+
+impl std::fmt::Debug for Handle {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Handle").field(&self.status()).finish()
+    }
+}

@@ -1,0 +1,85 @@
+//! Kafka consumers as async functions, with retries, dead letters and graceful shutdown.
+//!
+//! ```no_run
+//! use dekaf::prelude::*;
+//! # struct Db;
+//! # impl Db {
+//! #     async fn connect() -> anyhow::Result<Self> { Ok(Self) }
+//! #     async fn charge(&self, _: u64, _: u64) -> anyhow::Result<()> { Ok(()) }
+//! # }
+//!
+//! #[derive(serde::Deserialize)]
+//! struct Order { id: u64, cents: u64 }
+//!
+//! #[consumer(topics = ["orders"], group = "billing", dlq(max_failures = 3))]
+//! async fn bill(Json(order): Json<Order>, State(db): State<Db>) -> anyhow::Result<()> {
+//!     db.charge(order.id, order.cents).await
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> anyhow::Result<()> {
+//!     Ok(dekaf::run().state(Db::connect().await?).await?)
+//! }
+//! ```
+//!
+//! An offset is committed only after the handler accepted its record, or the broker confirmed
+//! the record's copy in a retry or dead-letter topic, or your code chose to discard it.
+//!
+//! - [`consumer`] lists the options, and [`run()`] starts the service.
+//! - Arguments implement [`FromRecord`], [`Decode`] or [`Scope`]. Answers are [`Ack`]s.
+//! - [`testing`] runs consumers on an embedded broker, with delays skipped.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tls` | TLS and SCRAM, on the system's OpenSSL |
+//! | `tls-vendored` | the same, on an OpenSSL built from source |
+//! | `postgres` | a transaction scope and an idempotency store, on sqlx |
+
+mod clients;
+mod contracts;
+mod decisions;
+mod doors;
+mod runtime;
+mod words;
+
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
+
+pub use contracts::batch::Batch;
+pub use contracts::config::options::Options;
+pub use contracts::config::value::Value;
+pub use contracts::context::{Cancel, Context, MissingState, Needs, State};
+pub use contracts::decode::{Decode, Json};
+pub use contracts::extract::{FromRecord, Key, Rejection};
+pub use contracts::handler::{Handler, IntoOutcome};
+pub use contracts::hook::Hook;
+pub use contracts::idempotency;
+pub use contracts::layer::{BoxFuture, Call, Layer};
+#[cfg(feature = "postgres")]
+pub use contracts::postgres;
+pub use contracts::scope::Scope;
+pub use contracts::status::{ConsumerStatus, Counts, PartitionStatus, Phase, Status};
+#[doc = include_str!("consumer.md")]
+pub use dekaf_macros::consumer;
+/// It also makes a type of the function's name, for [`Run::consumer`]. See [`Options`].
+pub use dekaf_macros::handler;
+pub use doors::handle::Handle;
+pub use doors::run::{Run, run};
+pub use doors::testing;
+pub use words::error::{BoxError, Error, ErrorKind};
+pub use words::failure::{Disposition, Failure, Rebalance, Stage};
+pub use words::headers::{Header, Headers};
+pub use words::outcome::{Ack, FailureKind, Fault, Outcome};
+pub use words::record::{OwnedRecord, Record};
+pub use words::topic::TopicPartition;
+
+/// What handlers, hooks and extractors are written with.
+pub mod prelude {
+    pub use crate::{
+        Ack, Batch, BoxError, Cancel, Context, Decode, Disposition, Failure, FromRecord, Json, Key,
+        Needs, Options, Outcome, Rebalance, Record, Rejection, Scope, State, consumer,
+    };
+}

@@ -1,0 +1,128 @@
+//! A claim: one assignment of one partition. All work is tagged with the claim that it is for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures_util::future::select_all;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::decisions::lanes::ClaimId;
+use crate::words::topic::TopicPartition;
+
+/// The steps by which a claim ends. Each implies those before it.
+#[derive(Clone, Copy)]
+pub(super) enum Ending {
+    /// The drain has begun: records that wait are left for the next owner.
+    Leaving,
+    /// No more calls start.
+    Halted,
+    /// `Cancel` fires.
+    Cancelled,
+    /// Calls that still run are dropped.
+    Abandoned,
+}
+
+/// What a topic is to its consumer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Role {
+    pub source: Arc<str>,
+    /// The delay, if the topic is one of the source's retry topics.
+    pub tier: Option<Duration>,
+}
+
+/// Why a record has not finished.
+pub(super) struct Trouble {
+    pub cause: String,
+    /// Whether only an operator or the end of an outage can mend it.
+    pub stuck: bool,
+}
+
+pub(super) struct Claim {
+    pub id: ClaimId,
+    pub partition: TopicPartition,
+    pub role: Role,
+    /// How far a pass over the partition's records has come.
+    pub progress: AtomicI64,
+    /// Set while halted or paused, for the hot path to read.
+    pub interrupt: AtomicBool,
+    /// Its oldest record has been unfinished for too long.
+    pub overdue: AtomicBool,
+    /// A worker died with some of its records, which only a new claim can bring back.
+    pub broken: AtomicBool,
+    pub troubles: Mutex<BTreeMap<i64, Trouble>>,
+    endings: [CancellationToken; 4],
+}
+
+impl Claim {
+    pub(super) fn new(partition: TopicPartition, role: Role) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let abandoned = CancellationToken::new();
+        let cancelled = abandoned.child_token();
+        let halted = cancelled.child_token();
+        let endings = [halted.child_token(), halted, cancelled, abandoned];
+        let (progress, interrupt, overdue, broken, troubles) = Default::default();
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Arc::new(Self {
+            id,
+            partition,
+            role,
+            progress,
+            interrupt,
+            overdue,
+            broken,
+            troubles,
+            endings,
+        })
+    }
+
+    pub(super) fn token(&self, ending: Ending) -> &CancellationToken {
+        &self.endings[ending as usize]
+    }
+
+    pub(super) fn is(&self, ending: Ending) -> bool {
+        self.token(ending).is_cancelled()
+    }
+
+    pub(super) fn is_troubled(&self) -> bool {
+        self.overdue.load(Ordering::Relaxed)
+            || self.troubles.lock().values().any(|trouble| trouble.stuck)
+    }
+}
+
+/// The different claims among `all`.
+pub(super) fn distinct<'a>(all: impl IntoIterator<Item = &'a Arc<Claim>>) -> Vec<Arc<Claim>> {
+    let mut claims: Vec<Arc<Claim>> = Vec::with_capacity(1);
+    for claim in all {
+        if !claims.iter().rev().any(|known| known.id == claim.id) {
+            claims.push(claim.clone());
+        }
+    }
+    claims
+}
+
+/// Waits until any of `claims`, which is not empty, has come to `ending`.
+pub(super) async fn reached(claims: &[Arc<Claim>], ending: Ending) {
+    match claims {
+        [claim] => claim.token(ending).cancelled().await,
+        _ => {
+            _ = select_all(claims.iter().map(|claim| Box::pin(claim.token(ending).cancelled())))
+                .await
+        }
+    }
+}
+
+/// Runs `work`, unless it has to wait and any of `claims` comes to `ending`.
+pub(super) async fn unless<T>(
+    claims: &[Arc<Claim>],
+    ending: Ending,
+    work: impl Future<Output = T>,
+) -> Option<T> {
+    tokio::select! {
+        biased;
+        done = work => Some(done),
+        () = reached(claims, ending) => None,
+    }
+}

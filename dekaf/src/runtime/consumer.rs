@@ -1,0 +1,125 @@
+//! One consumer: what its sessions, workers and the handle share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use super::gates::Circuit;
+use super::pool::Pool;
+use super::service::Commons;
+use crate::clients::rdkafka::Cluster;
+use crate::contracts::config::settings::Settings;
+use crate::contracts::idempotency::{AnyStore, KeyFunction};
+use crate::contracts::status::{ConsumerStatus, Phase};
+use crate::decisions::rate::Rate;
+use crate::words::error::Error;
+
+/// Whether a consumer should be in its group, and whether its supervisor has acted on that.
+#[derive(Clone, Copy)]
+pub(crate) struct Duty {
+    pub wanted: bool,
+    pub active: bool,
+}
+
+pub(crate) struct Consumer {
+    pub settings: Arc<Settings>,
+    pub cluster: Arc<Cluster>,
+    pub duty: watch::Sender<Duty>,
+    /// Asks for a fresh look at the topics.
+    pub replan: Notify,
+    pub(super) commons: Arc<Commons>,
+    pub(super) pool: Pool,
+    pub(super) circuit: Option<Circuit>,
+    pub(super) rate: Option<Mutex<Rate>>,
+    pub(super) idempotency: Option<(KeyFunction, Arc<dyn AnyStore>)>,
+    /// Whether nothing has to happen around a call, so that the hot path may be used.
+    pub(super) plain: bool,
+    /// How many of its instances are in the group.
+    pub(super) joined: AtomicUsize,
+    pub(super) has_all_topics: AtomicBool,
+    /// Until it has first joined, an error that no restart can cure ends the service.
+    pub(super) starting_up: AtomicBool,
+    /// Until its first assignment. Commits that vanish later went with a deleted topic, and
+    /// `start` must not skip what the new one holds.
+    pub(super) may_be_new: AtomicBool,
+}
+
+impl Consumer {
+    pub(super) fn new(
+        settings: Arc<Settings>,
+        commons: Arc<Commons>,
+        cluster: Arc<Cluster>,
+    ) -> Result<Arc<Self>, Error> {
+        let missing = |error| Error::config(format!("{} has {error}", settings.title()));
+        let mut needs = settings.functions.needs.clone();
+        (settings.handler.needs)(&mut needs);
+        needs.check(&commons.states).map_err(missing)?;
+        let idempotency = settings.idempotent.get().and(settings.functions.idempotency.as_ref());
+        let idempotency = idempotency.map(|(key, find)| Ok((key.clone(), find(&commons.states)?)));
+        let idempotency = idempotency.transpose().map_err(missing)?;
+
+        let circuit = settings.breaker.get().copied().map(Circuit::new);
+        let rate = settings.rate_limit.map(|interval| Mutex::new(Rate::new(interval)));
+        Ok(Arc::new(Self {
+            plain: idempotency.is_none()
+                && circuit.is_none()
+                && rate.is_none()
+                && settings.timeout.is_none()
+                && commons.layers.is_empty(),
+            duty: watch::Sender::new(Duty { wanted: settings.auto_start, active: false }),
+            replan: Notify::new(),
+            pool: Pool::new(&settings),
+            joined: AtomicUsize::new(0),
+            has_all_topics: AtomicBool::new(false),
+            starting_up: AtomicBool::new(settings.auto_start),
+            may_be_new: AtomicBool::new(true),
+            settings,
+            cluster,
+            commons,
+            circuit,
+            rate,
+            idempotency,
+        }))
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.settings.name
+    }
+
+    pub(crate) fn want(&self, running: bool) {
+        self.duty.send_modify(|duty| duty.wanted = running);
+    }
+
+    /// Lets a delay of the failure ladder pass.
+    pub(super) async fn sleep(&self, delay: Duration) {
+        match delay {
+            Duration::ZERO => tokio::task::yield_now().await,
+            _ if self.commons.skip_delays => tokio::time::sleep(Duration::from_millis(1)).await,
+            _ => tokio::time::sleep(delay).await,
+        }
+    }
+
+    pub(crate) fn status(&self) -> ConsumerStatus {
+        let Duty { wanted, active } = *self.duty.borrow();
+        let ready = self.joined.load(Ordering::Relaxed) == self.settings.instances
+            && self.has_all_topics.load(Ordering::Relaxed);
+        let phase = match (wanted, active) {
+            (false, false) => Phase::Stopped,
+            (true, _) if !ready => Phase::Starting,
+            _ if self.pool.is_paused() => Phase::Paused,
+            _ => Phase::Running,
+        };
+        let (partitions, troubled) = self.pool.partitions();
+        ConsumerStatus {
+            name: self.name().into(),
+            group: self.settings.group.to_string(),
+            phase,
+            degraded: troubled || self.circuit.as_ref().is_some_and(Circuit::is_open),
+            partitions,
+            counts: self.pool.count(|counts| *counts),
+        }
+    }
+}

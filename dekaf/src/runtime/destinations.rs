@@ -1,0 +1,144 @@
+//! Creates the retry and dead-letter topics that are missing, and checks those that are not.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use super::consumer::Consumer;
+use crate::clients::rdkafka::{Admin, NewTopic, TopicInfo};
+use crate::words::error::Error;
+use crate::words::text::spell;
+use crate::words::topic::TopicId;
+
+/// Kafka's default for `max.message.bytes`.
+const USUAL_LIMIT: i64 = 1_048_588;
+/// Our headers take under 2 KiB. The rest is for a record that compresses less well as a copy.
+const HEADROOM: i64 = 64 * 1024;
+const TIER_GRACE: Duration = Duration::from_secs(7 * 86_400);
+
+type Config = HashMap<String, String>;
+
+#[derive(Default)]
+pub(super) struct Destinations {
+    checked: HashSet<(String, Option<TopicId>)>,
+}
+
+impl Destinations {
+    /// Makes sure that `source`'s failed records have a safe place to go. Topics that it
+    /// creates are added to `existing`.
+    pub(super) async fn prepare(
+        &mut self,
+        consumer: &Consumer,
+        source: &str,
+        existing: &mut HashMap<String, TopicInfo>,
+    ) -> Result<(), Error> {
+        let (settings, cluster) = (&consumer.settings, &consumer.cluster);
+        let key = |name: &String, info: &TopicInfo| (name.clone(), info.id);
+        let tiers =
+            settings.tiers.iter().map(|&delay| (settings.tier_topic(source, delay), Some(delay)));
+        let mut wanted: Vec<_> =
+            tiers.chain(settings.dead_letter_topic(source).map(|name| (name, None))).collect();
+        wanted.retain(|(name, _)| {
+            existing.get(name).is_none_or(|info| !self.checked.contains(&key(name, info)))
+        });
+        let (false, Some(&like)) = (wanted.is_empty(), existing.get(source)) else { return Ok(()) };
+
+        cluster.prepare_producer()?;
+        let admin = cluster.admin()?;
+        let source_config = admin.config(source).await?;
+        for (name, delay) in wanted {
+            let topic = modelled_on(like, &source_config, name.clone(), delay);
+            if !existing.contains_key(&name) && admin.create(&topic).await? {
+                info!(consumer = consumer.name(), "created topic {name}");
+            }
+            let info = match existing.get(&name) {
+                Some(&info) => info,
+                None => appearance(consumer, &name).await?,
+            };
+            check(consumer, &admin, &name, delay, &source_config).await?;
+            self.checked.insert(key(&name, &info));
+            existing.insert(name, info);
+        }
+        Ok(())
+    }
+}
+
+fn number(config: &Config, name: &str) -> Option<i64> {
+    config.get(name)?.parse().ok()
+}
+
+/// `delay` is a tier's; without one the topic is for dead letters.
+fn modelled_on(
+    source: TopicInfo,
+    source_config: &Config,
+    name: String,
+    delay: Option<Duration>,
+) -> NewTopic {
+    let largest = number(source_config, "max.message.bytes").unwrap_or(0).max(USUAL_LIMIT);
+    let retention = delay.map_or(-1, |delay| (delay + TIER_GRACE).as_millis() as i64);
+    let mut config = vec![
+        ("cleanup.policy", "delete".into()),
+        ("retention.ms", retention.to_string()),
+        ("retention.bytes", "-1".into()),
+        ("max.message.bytes", (largest + HEADROOM).min(i32::MAX.into()).to_string()),
+    ];
+    config.extend(
+        source_config
+            .get("min.insync.replicas")
+            .map(|count| ("min.insync.replicas", count.clone())),
+    );
+    NewTopic { name, partitions: source.partitions, replication: source.replication, config }
+}
+
+/// Brokers learn of a new topic a moment after it is made.
+async fn appearance(consumer: &Consumer, name: &str) -> Result<TopicInfo, Error> {
+    for _ in 0..100 {
+        if let Some(info) = consumer.cluster.describe(vec![name.into()]).await?.remove(name) {
+            return Ok(info);
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    Err(Error::kafka(format!("topic {name} was created but has not appeared")))
+}
+
+async fn check(
+    consumer: &Consumer,
+    admin: &Admin<'_>,
+    name: &str,
+    delay: Option<Duration>,
+    source_config: &Config,
+) -> Result<(), Error> {
+    let config = admin.config(name).await?;
+    if config.get("cleanup.policy").is_some_and(|policy| policy.contains("compact")) {
+        return Err(Error::config(format!(
+            "topic {name} is compacted, so it would lose failed records that share a key; set its cleanup.policy to delete"
+        )));
+    }
+    let retention = number(&config, "retention.ms")
+        .and_then(|millis| u64::try_from(millis).ok())
+        .map(Duration::from_millis);
+    if let Some(retention) = retention.filter(|&retention| retention <= delay.unwrap_or_default()) {
+        return Err(Error::config(format!(
+            "topic {name} forgets records after {}, before they can be read; raise its retention.ms",
+            spell(retention)
+        )));
+    }
+    let consumer_name = consumer.name();
+    if config.is_empty() && !consumer.settings.connection.is_embedded() {
+        warn!(
+            consumer = consumer_name,
+            "cannot check that topic {name} keeps its records; grant DescribeConfigs on it"
+        );
+    }
+    if let (Some(own), Some(source)) =
+        (number(&config, "max.message.bytes"), number(source_config, "max.message.bytes"))
+        && own < source
+    {
+        warn!(
+            consumer = consumer_name,
+            "topic {name} takes records of {own} bytes but its source {source}; a larger one that fails will hold up its partition"
+        );
+    }
+    Ok(())
+}

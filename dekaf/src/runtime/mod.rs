@@ -1,0 +1,24 @@
+//! What runs: supervisors and group sessions on dekaf's own thread, and workers on the user's
+//! runtime. Handlers therefore cannot starve commits, rebalances or a shutdown.
+
+mod attempt;
+mod claim;
+mod climb;
+mod commits;
+pub(crate) mod consumer;
+mod destinations;
+mod drain;
+mod gates;
+mod halving;
+mod hooks;
+mod item;
+mod leases;
+pub(crate) mod plan;
+mod pool;
+mod route;
+pub(crate) mod service;
+mod session;
+mod starts;
+mod supervisor;
+mod tier;
+mod worker;

@@ -1,0 +1,146 @@
+//! Writes a failed record's copy, and has the last word when nothing takes the record.
+
+use std::ops::ControlFlow;
+use std::slice;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::error;
+
+use super::claim::{Ending, unless};
+use super::consumer::Consumer;
+use super::item::{Fate, Item};
+use crate::contracts::copy::{Outgoing, Stamp};
+use crate::words::error::{Error, ErrorKind};
+use crate::words::failure::{Disposition, Failure, Stage};
+use crate::words::text::{Escaped, spell};
+
+#[derive(Clone, Copy)]
+pub(super) enum Destination {
+    Tier(usize),
+    DeadLetter,
+}
+
+impl Consumer {
+    pub(super) fn topic_for(&self, item: &Item, destination: Destination) -> String {
+        let (settings, source) = (&self.settings, &item.claim.role.source);
+        match destination {
+            Destination::Tier(tier) => settings.tier_topic(source, settings.tiers[tier]),
+            Destination::DeadLetter => settings.dead_letter_topic(source).unwrap_or_default(),
+        }
+    }
+
+    /// Settles `item` once its copy is confirmed, and says whether it finished. A write that
+    /// fails is tried again without calling the handler.
+    pub(super) async fn route(
+        self: Arc<Self>,
+        mut item: Item,
+        mut failure: Failure,
+        destination: Destination,
+    ) -> bool {
+        let (stage, success) = match destination {
+            Destination::Tier(_) => (Stage::RetryTopic, Fate::Retried),
+            Destination::DeadLetter => (Stage::DeadLetter, Fate::DeadLettered),
+        };
+        let claim = item.claim.clone();
+        let claims = slice::from_ref(&claim);
+        let fate = loop {
+            let error =
+                match unless(claims, Ending::Abandoned, self.write(&item, &failure, destination))
+                    .await
+                {
+                    None => break Fate::Left,
+                    Some(Ok(())) => break success,
+                    Some(Err(error)) => error,
+                };
+            (failure.stage, failure.routing_error) = (stage, Some(error));
+            // The topic may have been deleted.
+            self.replan.notify_one();
+            self.hook(
+                "on_routing_error",
+                self.settings.functions.on_routing_error.as_ref(),
+                &failure,
+            )
+            .await;
+            let delay = match self.dispose(&mut item, &failure).await {
+                ControlFlow::Continue(delay) => delay,
+                ControlFlow::Break(fate) => break fate,
+            };
+            if unless(claims, Ending::Leaving, self.sleep(delay)).await.is_none() {
+                break Fate::Left;
+            }
+        };
+        self.settle(item, fate)
+    }
+
+    async fn write(
+        &self,
+        item: &Item,
+        failure: &Failure,
+        destination: Destination,
+    ) -> Result<(), Error> {
+        let (settings, record) = (&self.settings, failure.record());
+        let from_tier = item.claim.role.tier.is_some();
+        let stamp =
+            Stamp { failure, group: &settings.group, from_tier, now: jiff::Timestamp::now() };
+        let headers = &match destination {
+            Destination::Tier(tier) => stamp.retry(tier, settings.tiers[tier]),
+            Destination::DeadLetter => {
+                stamp.dead_letter(settings.dlq.get().is_some_and(|dlq| dlq.error_message))
+            }
+        };
+        let topic = &self.topic_for(item, destination);
+        self.cluster
+            .write(Outgoing { topic, key: record.key(), value: record.value(), headers })
+            .await
+    }
+
+    /// Carries out the disposition: either the wait before the next try, or the record's fate.
+    pub(super) async fn dispose(
+        &self,
+        item: &mut Item,
+        failure: &Failure,
+    ) -> ControlFlow<Fate, Duration> {
+        let disposition = match self.settings.disposition {
+            Some(fixed) => fixed,
+            None => self
+                .hook("on_failure", self.settings.functions.on_failure.as_ref(), failure)
+                .await
+                .unwrap_or_default(),
+        };
+        let cause = match failure.routing_error() {
+            Some(refusal) => format!(
+                "its copy could not be written: {refusal}. It had failed with: {}",
+                failure.error()
+            ),
+            None => failure.error().to_string(),
+        };
+        let (consumer, record, shown) = (self.name(), failure.record(), Escaped(&cause));
+        match disposition {
+            Disposition::Retry => {
+                let delay = item.ladder.patience();
+                error!(
+                    consumer,
+                    "{record} stays uncommitted and is tried again in {}: {shown}",
+                    spell(delay)
+                );
+                item.note_trouble(cause, true);
+                return ControlFlow::Continue(delay);
+            }
+            Disposition::Discard => {
+                return ControlFlow::Break(self.discard(item, &format!("`on_failure`: {shown}")));
+            }
+            Disposition::StopConsumer => {
+                error!(consumer, "{record} stays uncommitted and stops this consumer: {shown}");
+                self.want(false);
+            }
+            Disposition::Stop => {
+                error!(consumer, "{record} stays uncommitted and stops the service: {shown}");
+                let text =
+                    format!("consumer `{consumer}` stopped the service at {record}: {shown}");
+                self.commons.fail(Error::new(ErrorKind::Stopped, text));
+            }
+        }
+        ControlFlow::Break(Fate::Left)
+    }
+}

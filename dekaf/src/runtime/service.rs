@@ -1,0 +1,150 @@
+//! A running service: its consumers, and the thread that supervises them.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use super::consumer::Consumer;
+use super::supervisor::supervise;
+use crate::clients::rdkafka::{Cluster, check_properties};
+use crate::contracts::config::settings::Settings;
+use crate::contracts::context::States;
+use crate::contracts::layer::{BoxFuture, Layer};
+use crate::words::error::{Error, ErrorKind};
+
+/// What all of a service's consumers share.
+pub(crate) struct Commons {
+    pub states: States,
+    pub layers: Vec<Arc<dyn Layer>>,
+    /// The user's runtime, where handlers and hooks run.
+    pub runtime: tokio::runtime::Handle,
+    /// In a harness, every delay passes at once.
+    pub skip_delays: bool,
+    pub shutdown: CancellationToken,
+    /// Cuts a drain short.
+    pub hurry: CancellationToken,
+    pub settings: Vec<Arc<Settings>>,
+    /// The source topics that each consumer has taken, by its name.
+    pub(super) sources: Mutex<HashMap<Arc<str>, HashSet<String>>>,
+    failure: Mutex<Option<Error>>,
+}
+
+impl Commons {
+    pub(crate) fn new(
+        settings: Vec<Settings>,
+        states: States,
+        layers: Vec<Arc<dyn Layer>>,
+        skip_delays: bool,
+    ) -> Result<Self, Error> {
+        let runtime = tokio::runtime::Handle::try_current()
+            .map_err(|_| Error::config("dekaf must be started inside a tokio runtime"))?;
+        let settings = settings.into_iter().map(Arc::new).collect();
+        let (shutdown, hurry, sources, failure) = Default::default();
+        Ok(Self {
+            states,
+            layers,
+            runtime,
+            skip_delays,
+            shutdown,
+            hurry,
+            settings,
+            sources,
+            failure,
+        })
+    }
+
+    /// Shuts the service down, with `error` as its result unless it has one already.
+    pub(crate) fn fail(&self, error: Error) {
+        self.failure.lock().get_or_insert(error);
+        self.shutdown.cancel();
+    }
+}
+
+pub(crate) struct Service {
+    pub commons: Arc<Commons>,
+    pub consumers: Vec<Arc<Consumer>>,
+    /// Nothing is ever sent: the sender is dropped when the service has ended.
+    ended: watch::Receiver<()>,
+}
+
+impl Service {
+    /// Starts every consumer. `beside` runs on the supervising thread until the service ends.
+    pub(crate) fn start(
+        commons: Commons,
+        beside: impl FnOnce(Arc<Commons>) -> BoxFuture<'static, ()>,
+    ) -> Result<Self, Error> {
+        let commons = Arc::new(commons);
+        let mut clusters: Vec<Arc<Cluster>> = Vec::new();
+        let mut consumers = Vec::new();
+        for settings in &commons.settings {
+            let known =
+                clusters.iter().find(|cluster| *cluster.connection() == settings.connection);
+            let cluster = match known {
+                Some(cluster) => cluster.clone(),
+                None => {
+                    check_properties(&settings.connection)?;
+                    Arc::new(Cluster::new(settings.connection.clone(), &clusters)?)
+                }
+            };
+            clusters.push(cluster.clone());
+            consumers.push(Consumer::new(settings.clone(), commons.clone(), cluster)?);
+        }
+        commons.settings.iter().for_each(|settings| announce(settings));
+
+        // Without the runtime that handlers run on, there is nothing left to drain.
+        let (shutdown, hurry) =
+            (commons.shutdown.clone().drop_guard(), commons.hurry.clone().drop_guard());
+        let (end, ended) = watch::channel(());
+        let mut watching = ended.clone();
+        commons.runtime.spawn(async move {
+            _ = watching.changed().await;
+            drop((shutdown, hurry));
+        });
+
+        let (beside, supervised, failing) =
+            (beside(commons.clone()), consumers.clone(), commons.clone());
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .thread_name("dekaf-call")
+            .build();
+        let runtime = runtime.map_err(|error| Error::system("start a runtime", &error))?;
+        let control = move || {
+            runtime.spawn(beside);
+            runtime.block_on(join_all(supervised.into_iter().map(|consumer| async {
+                if let Err(error) = tokio::spawn(supervise(consumer)).await {
+                    failing.fail(Error::new(
+                        ErrorKind::System,
+                        format!("a supervisor failed: {error}"),
+                    ));
+                }
+            })));
+            // A call to a broker that is gone may still be blocking.
+            runtime.shutdown_background();
+            info!("stopped");
+            drop(end);
+        };
+        let thread = std::thread::Builder::new().name("dekaf".into()).spawn(control);
+        thread.map_err(|error| Error::system("start a thread", &error))?;
+        Ok(Self { commons, consumers, ended })
+    }
+
+    /// Waits until the service has ended, and gives its result.
+    pub(crate) async fn wait(&self) -> Result<(), Error> {
+        _ = self.ended.clone().changed().await;
+        self.commons.failure.lock().clone().map_or(Ok(()), Err)
+    }
+}
+
+fn announce(settings: &Settings) {
+    let Settings { name, subscription, group, connection, .. } = settings;
+    let held = if settings.auto_start { "" } else { " (not started yet)" };
+    let (brokers, path) = (&connection.brokers, settings.failure_path());
+    info!(
+        "consumer `{name}`{held} reads {subscription} from {brokers} in group `{group}`. On failure: {path}"
+    );
+}

@@ -1,0 +1,163 @@
+//! A worker: a task that holds a handler slot and works through lanes until none is ready.
+
+use std::slice;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use tokio::sync::oneshot;
+
+use super::claim::{Claim, Ending, unless};
+use super::consumer::Consumer;
+use super::item::Item;
+use super::pool::{Parts, TIME_SLICE};
+use crate::contracts::context::Surroundings;
+use crate::contracts::handler::Pass;
+use crate::decisions::lanes::Holder;
+
+pub(super) struct Worker {
+    pub consumer: Arc<Consumer>,
+    pub holder: Holder,
+    pub parts: Parts,
+    has_slot: bool,
+}
+
+impl Worker {
+    pub(super) fn new(consumer: Arc<Consumer>, holder: Holder, parts: Parts) -> Self {
+        Self { consumer, holder, parts, has_slot: true }
+    }
+
+    pub(super) async fn run(mut self) {
+        let mut rested = Instant::now();
+        let mut began = rested;
+        loop {
+            let records = self.parts[0].records.len();
+            if self.consumer.settings.handler.takes_batch {
+                Box::pin(self.work_on_batch()).await;
+            } else {
+                self.work_on_lane().await;
+            }
+            let now = Instant::now();
+            if !self.move_on(records, now - began) {
+                return;
+            }
+            began = now;
+            // A handler that never waits must not keep the thread from other tasks.
+            if now - rested >= TIME_SLICE {
+                tokio::task::yield_now().await;
+                rested = Instant::now();
+                began = rested;
+            }
+        }
+    }
+
+    /// Works on the one part that a handler without a batch is given.
+    async fn work_on_lane(&mut self) {
+        let (consumer, part) = (&*self.consumer, &mut self.parts[0]);
+        if !consumer.plain || part.tag.role.tier.is_some() {
+            return Box::pin(self.one_by_one()).await;
+        }
+        let claim = &part.tag;
+        let (states, cancel) = (&consumer.commons.states, claim.token(Ending::Cancelled));
+        let surroundings =
+            &Surroundings { consumer: consumer.name(), states, cancel, deadline: None };
+        let (progress, interrupt) = (&claim.progress, &claim.interrupt);
+        let pass = (consumer.settings.handler.pass)(Pass {
+            records: &part.records,
+            surroundings,
+            progress,
+            interrupt,
+        });
+        let passed = unless(slice::from_ref(claim), Ending::Abandoned, pass).await;
+        let (finished, outcome) = passed.unwrap_or_default();
+        part.finished = finished;
+        if outcome.is_some()
+            && let Some(item) = self.detach(0)
+        {
+            self.parts[0].blocks = !Box::pin(self.climb(item, outcome)).await;
+        }
+    }
+
+    /// For records that need something done around each call.
+    async fn one_by_one(&mut self) {
+        while !self.parts[0].records.is_empty() && !self.parts[0].blocks {
+            if self.parts[0].tag.interrupt.load(Ordering::Relaxed) {
+                return;
+            }
+            if let Some(item) = self.detach(0) {
+                self.parts[0].blocks = !self.climb(item, None).await;
+            }
+        }
+    }
+
+    /// Takes the first unfinished record off a part, unless it is one that must be held.
+    pub(super) fn detach(&mut self, part: usize) -> Option<Item> {
+        let (part, mut schedule) = (&mut self.parts[part], self.consumer.pool.lock());
+        schedule.counts.accepted += part.finished as u64;
+        let record = schedule.lanes.detach(part);
+        drop(schedule);
+        self.consumer.item(part.tag.clone(), record)
+    }
+
+    /// Gives the parts back and takes the next, if there are any and a slot for them.
+    fn move_on(&mut self, records: usize, elapsed: Duration) -> bool {
+        let mut schedule = self.consumer.pool.lock();
+        schedule.counts.accepted += self.parts.iter().map(|part| part.finished as u64).sum::<u64>();
+        schedule.lanes.give_back(&mut self.parts);
+        schedule.free += usize::from(self.has_slot);
+        schedule.pace(records, elapsed);
+        let may_go_on = schedule.free > 0 && schedule.returning.is_empty();
+        let next = may_go_on.then(|| schedule.take(&mut self.parts)).flatten();
+        (self.has_slot, self.holder) = (next.is_some(), next.unwrap_or_default());
+        schedule.free -= usize::from(self.has_slot);
+        self.consumer.dispatch(schedule);
+        self.has_slot
+    }
+
+    /// Frees the slot and the runs that `items` lie in, ahead of a wait. The lanes stay ours.
+    pub(super) fn step_aside(&mut self, items: &mut [Item]) {
+        items.iter_mut().for_each(|item| item.slice = item.slice.copy_out());
+        for part in self.parts.iter_mut().filter(|part| part.records.is_empty()) {
+            part.records = items[0].slice.split_front(0);
+        }
+        self.free_slot();
+    }
+
+    fn free_slot(&mut self) {
+        if std::mem::take(&mut self.has_slot) {
+            let mut schedule = self.consumer.pool.lock();
+            schedule.free += 1;
+            self.consumer.dispatch(schedule);
+        }
+    }
+
+    /// Waits for a slot, unless it has one. `None` if a claim is halted first.
+    pub(super) async fn regain_slot(&mut self, claims: &[Arc<Claim>]) -> Option<()> {
+        if !self.has_slot {
+            let (grant, mut granted) = oneshot::channel();
+            self.consumer.dispatch({
+                let mut schedule = self.consumer.pool.lock();
+                schedule.returning.push_back(grant);
+                schedule
+            });
+            let answer = unless(claims, Ending::Halted, &mut granted).await;
+            // The slot may have been granted in the very moment of the halt.
+            granted.close();
+            self.has_slot = answer.is_some() || granted.try_recv().is_ok();
+            answer?.ok()?;
+        }
+        Some(())
+    }
+}
+
+/// Parts remain only if the task was dropped, or a destructor of the handler's panicked.
+impl Drop for Worker {
+    fn drop(&mut self) {
+        if !self.parts.is_empty() {
+            self.parts.iter().for_each(|part| part.tag.broken.store(true, Ordering::Relaxed));
+            let mut schedule = self.consumer.pool.lock();
+            schedule.free += usize::from(self.has_slot);
+            schedule.gathering.take_if(|holder| *holder == self.holder);
+        }
+    }
+}

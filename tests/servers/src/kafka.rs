@@ -1,0 +1,220 @@
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+
+use tempfile::TempDir;
+
+use crate::Client;
+use crate::process::{Kept, free_port, run, sweeper, wait_until};
+
+/// The one account of the SASL listener.
+pub const SASL_USER: &str = "tester";
+/// Its password, which looks like a number on purpose.
+pub const SASL_PASSWORD: &str = "007";
+
+/// Production's refusal to create topics, with timers short enough for tests.
+const SETTINGS: &str = "\
+auto.create.topics.enable=false
+controller.listener.names=CONTROLLER
+inter.broker.listener.name=PLAINTEXT
+listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT,SASL:SASL_PLAINTEXT,SSL:SSL
+listener.name.sasl.sasl.enabled.mechanisms=PLAIN
+offsets.topic.num.partitions=3
+transaction.state.log.num.partitions=1
+transaction.state.log.min.isr=1
+group.initial.rebalance.delay.ms=0
+group.min.session.timeout.ms=1000
+group.consumer.min.session.timeout.ms=6000
+group.consumer.session.timeout.ms=6000
+group.consumer.min.heartbeat.interval.ms=500
+group.consumer.heartbeat.interval.ms=500
+broker.heartbeat.interval.ms=500
+broker.session.timeout.ms=4000
+replica.lag.time.max.ms=5000
+log.cleaner.backoff.ms=500
+log.cleaner.dedupe.buffer.size=8388608
+";
+
+/// Apache Kafka, from the jars that `kafka/pom.xml` names. The first broker is the controller.
+pub struct Kafka {
+    brokers: Vec<Broker>,
+    quick_start: bool,
+    folder: TempDir,
+    _sweeper: Child,
+}
+
+struct Broker {
+    port: u16,
+    /// By listener: `PROXIED`, `SASL` and `SSL`.
+    side_ports: [u16; 3],
+    /// The port that the `PROXIED` listener advertises, for a proxy to listen on.
+    proxy_port: u16,
+    process: Option<Kept>,
+}
+
+impl Kafka {
+    /// Starts `count` brokers, and waits until they answer.
+    pub fn start(count: usize) -> Self {
+        Self::start_with(count, true)
+    }
+
+    /// One broker whose JVM is set for speed, not for a quick start.
+    pub fn start_for_benchmarks() -> Self {
+        Self::start_with(1, false)
+    }
+
+    fn start_with(count: usize, quick_start: bool) -> Self {
+        let folder = tempfile::Builder::new().prefix("dekaf-kafka").tempdir().unwrap();
+        let broker = |_| Broker {
+            port: free_port(),
+            side_ports: [(); 3].map(|()| free_port()),
+            proxy_port: free_port(),
+            process: None,
+        };
+        let brokers = (0..count).map(broker).collect();
+        let mut kafka = Self { brokers, quick_start, _sweeper: sweeper(folder.path()), folder };
+        kafka.make_certificate();
+        let controller = free_port();
+        for at in 0..count {
+            fs::write(kafka.file(at, "properties"), kafka.properties(at, controller)).unwrap();
+            let mut format = Command::new("java");
+            kafka.add_java_arguments(&mut format, "kafka.tools.StorageTool");
+            run(format
+                .args(["format", "-t", "ZGVrYWYtdGVzdC1rYWZrYQ", "-c"])
+                .arg(kafka.file(at, "properties")));
+            kafka.revive(at);
+        }
+        kafka.await_brokers();
+        kafka
+    }
+
+    /// Every broker's plain address, joined by commas.
+    pub fn address(&self) -> String {
+        self.brokers
+            .iter()
+            .map(|broker| format!("127.0.0.1:{}", broker.port))
+            .collect::<Vec<_>>()
+            .join(",")
+    }
+
+    /// The first broker's address for SASL PLAIN.
+    pub fn sasl_address(&self) -> String {
+        format!("127.0.0.1:{}", self.brokers[0].side_ports[1])
+    }
+
+    /// The first broker's address for TLS, and the file with its certificate.
+    pub fn tls_address(&self) -> (String, PathBuf) {
+        (format!("127.0.0.1:{}", self.brokers[0].side_ports[2]), self.folder.path().join("ca.pem"))
+    }
+
+    /// For each broker: the port that a proxy must listen on, and the port to forward to. A
+    /// client that begins at those proxies is never told another address.
+    pub fn proxy_ports(&self) -> Vec<(u16, u16)> {
+        self.brokers.iter().map(|broker| (broker.proxy_port, broker.side_ports[0])).collect()
+    }
+
+    /// Kills a broker, as `kill -9` does.
+    pub fn kill(&mut self, broker: usize) {
+        self.brokers[broker].process = None;
+    }
+
+    /// Starts a broker that was killed, without waiting for it.
+    pub fn revive(&mut self, broker: usize) {
+        let mut command = Kept::command("KILL");
+        self.add_java_arguments(command.arg("java"), "kafka.Kafka");
+        command.arg(self.file(broker, "properties"));
+        self.brokers[broker].process = Some(Kept::spawn(&mut command, &self.file(broker, "log")));
+    }
+
+    /// Waits until every broker is in the cluster.
+    pub fn await_brokers(&self) {
+        let client = Client::new(&self.address());
+        let up = wait_until(180, || client.broker_count() == self.brokers.len());
+        assert!(
+            up,
+            "Kafka did not start:\n{}",
+            fs::read_to_string(self.file(0, "log")).unwrap_or_default()
+        );
+    }
+
+    /// Runs one of Kafka's own tools against the cluster, and gives its output.
+    pub fn tool(&self, class: &str, arguments: &[&str]) -> String {
+        let mut command = Command::new("java");
+        self.add_java_arguments(&mut command, class);
+        run(command.args(["--bootstrap-server", &self.address()]).args(arguments))
+    }
+
+    fn file(&self, broker: usize, extension: &str) -> PathBuf {
+        self.folder.path().join(format!("broker-{broker}.{extension}"))
+    }
+
+    fn add_java_arguments(&self, command: &mut Command, class: &str) {
+        command.args([
+            "-Xmx1g",
+            "-XX:+UseSerialGC",
+            "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+        ]);
+        command.args(self.quick_start.then_some("-XX:TieredStopAtLevel=1"));
+        command.arg("-cp").arg(jars().join("*")).arg(class);
+    }
+
+    fn make_certificate(&self) {
+        let keytool = |arguments: &str| {
+            let arguments =
+                format!("{arguments} -alias kafka -keystore kafka.p12 -storepass loopback");
+            run(Command::new("keytool").current_dir(self.folder.path()).args(arguments.split(' ')));
+        };
+        keytool("-genkeypair -keyalg EC -dname CN=127.0.0.1 -ext san=ip:127.0.0.1");
+        keytool("-exportcert -rfc -file ca.pem");
+    }
+
+    fn properties(&self, at: usize, controller: u16) -> String {
+        let Broker { port, side_ports: [proxied, sasl, ssl], proxy_port, .. } = self.brokers[at];
+        let listeners = |proxied| {
+            format!(
+                "PLAINTEXT://127.0.0.1:{port},PROXIED://127.0.0.1:{proxied},SASL://127.0.0.1:{sasl},SSL://127.0.0.1:{ssl}"
+            )
+        };
+        let (roles, own_controller) = match at {
+            0 => ("broker,controller", format!(",CONTROLLER://127.0.0.1:{controller}")),
+            _ => ("broker", String::new()),
+        };
+        let (count, login) =
+            (self.brokers.len(), "org.apache.kafka.common.security.plain.PlainLoginModule");
+        let lines = [
+            format!("node.id={at}"),
+            format!("process.roles={roles}"),
+            format!("controller.quorum.voters=0@127.0.0.1:{controller}"),
+            format!("listeners={}{own_controller}", listeners(proxied)),
+            format!("advertised.listeners={}", listeners(proxy_port)),
+            format!("log.dirs={}", self.file(at, "data").display()),
+            format!("offsets.topic.replication.factor={count}"),
+            format!("transaction.state.log.replication.factor={count}"),
+            format!("min.insync.replicas={}", count.min(2)),
+            format!(
+                "listener.name.sasl.plain.sasl.jaas.config={login} required user_{SASL_USER}=\"{SASL_PASSWORD}\";"
+            ),
+            format!("ssl.keystore.location={}", self.folder.path().join("kafka.p12").display()),
+            "ssl.keystore.type=PKCS12\nssl.keystore.password=loopback".into(),
+        ];
+        format!("{SETTINGS}{}\n", lines.join("\n"))
+    }
+}
+
+/// Fetches the jars into the build folder, unless they are there.
+fn jars() -> PathBuf {
+    let here = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let (pom, folder) = (here.join("kafka/pom.xml"), here.join("../../target/kafka"));
+    fs::create_dir_all(&folder).unwrap();
+    let lock = File::create(folder.join("lock")).unwrap();
+    lock.lock().unwrap();
+    let (jars, fetched) = (folder.join("jars"), folder.join("fetched.xml"));
+    if fs::read(&fetched).ok() != fs::read(&pom).ok() {
+        _ = fs::remove_dir_all(&jars);
+        let mut maven = Command::new("mvn");
+        maven.args(["-B", "-q", "dependency:copy-dependencies", "-f"]).arg(&pom);
+        run(maven.arg(format!("-DoutputDirectory={}", jars.display())));
+        fs::copy(&pom, fetched).unwrap();
+    }
+    jars
+}

@@ -1,0 +1,1 @@
+//! Tests of dekaf through its public API.
