@@ -1,1 +1,25 @@
-//! Tests of dekaf through its public API.
+//! What the test suites share: a handler that obeys its records, a journal of its calls, and
+//! ways to run it in this process or in another.
+
+#[cfg(feature = "real")]
+pub mod database;
+pub mod journal;
+pub mod logs;
+pub mod process;
+pub mod scene;
+pub mod script;
+
+/// Waits for a condition, and fails the test with it after 60 s or the given seconds.
+#[macro_export]
+macro_rules! eventually {
+    ($condition:expr) => {
+        $crate::eventually!(60, $condition)
+    };
+    ($seconds:expr, $condition:expr) => {
+        assert!(
+            ::dekaf_servers::wait_until($seconds, || $condition),
+            "never came true: {}",
+            stringify!($condition)
+        )
+    };
+}

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -27,6 +28,7 @@ use crate::words::topic::{Position, TopicId, TopicPartition, list};
 
 /// How long leaving the group is waited for.
 const CLOSE_LIMIT: Duration = Duration::from_secs(2);
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 /// A partition that this member owns.
 pub(super) struct Owned {
@@ -90,11 +92,20 @@ impl Session {
         mut plans: watch::Receiver<Option<Plan>>,
     ) -> Error {
         let mut plan = Plan::default();
+        let mut seen_in_group = false;
         plans.mark_changed();
         loop {
             let step = tokio::select! {
                 event = events.recv() => self.on_event(event, &plan).await,
                 Some((claim, void_from)) = resets.recv() => self.reset(&claim, void_from, &plan).await,
+                // Under KIP-848 a member that gets no partition is told nothing. Looking twice
+                // gives an assignment that is on its way the time to arrive first.
+                () = sleep(LOOK_AGAIN), if !self.joined.load(Ordering::Relaxed) => {
+                    let is_in_group = self.member.is_in_group().await;
+                    let was_in_group = std::mem::replace(&mut seen_in_group, is_in_group);
+                    self.set_joined(was_in_group && is_in_group && events.is_empty());
+                    Ok(())
+                }
                 Ok(()) = plans.changed() => {
                     let next = plans.borrow_and_update().clone().unwrap_or_default();
                     let former = std::mem::replace(&mut plan, next);
@@ -147,7 +158,6 @@ impl Session {
                         .for_each(|(partition, beginning)| self.adopt(partition, beginning));
                 }
                 self.set_joined(true);
-                consumer.starting_up.store(false, Ordering::Relaxed);
             }
             GroupEvent::Revoked { partitions, lost } => {
                 if lost {
@@ -175,7 +185,7 @@ impl Session {
                     "cannot tell yet where to begin: {error}"
                 ),
             }
-            tokio::time::sleep(Duration::from_secs(1)).await;
+            sleep(LOOK_AGAIN).await;
         }
     }
 
@@ -278,7 +288,10 @@ impl Session {
 
     fn set_joined(&self, joined: bool) {
         match (self.joined.swap(joined, Ordering::Relaxed), joined) {
-            (false, true) => _ = self.consumer.joined.fetch_add(1, Ordering::Relaxed),
+            (false, true) => {
+                self.consumer.joined.fetch_add(1, Ordering::Relaxed);
+                self.consumer.starting_up.store(false, Ordering::Relaxed);
+            }
             (true, false) => _ = self.consumer.joined.fetch_sub(1, Ordering::Relaxed),
             _ => {}
         }

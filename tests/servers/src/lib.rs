@@ -7,6 +7,7 @@ mod client;
 mod kafka;
 mod postgres;
 mod process;
+pub mod raw;
 
 pub use client::{Client, Message};
 pub use kafka::{Kafka, SASL_PASSWORD, SASL_USER};

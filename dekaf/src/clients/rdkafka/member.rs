@@ -15,7 +15,7 @@ use super::cluster::Cluster;
 use super::fetcher::Slots;
 use super::group_client::{self, Callbacks, GroupClient, Question};
 use super::messages::Queue;
-use super::{blocking, list};
+use super::{Owned, blocking, list};
 use crate::contracts::fetch::{Feed, Fetcher};
 use crate::words::error::Error;
 use crate::words::topic::{Position, TopicPartition};
@@ -90,6 +90,21 @@ impl Member {
                 .map_err(|error| Error::kafka(format!("could not subscribe: {error}")))
         })
         .await
+    }
+
+    pub(crate) async fn is_in_group(&self) -> bool {
+        let generation = self.call(|client| {
+            // SAFETY: the client is live, and the metadata is a copy that is ours.
+            unsafe {
+                let metadata = sys::rd_kafka_consumer_group_metadata(client.client().native_ptr());
+                let metadata = Owned(metadata, sys::rd_kafka_consumer_group_metadata_destroy);
+                Ok(metadata
+                    .0
+                    .as_ref()
+                    .map(|group| sys::rd_kafka_consumer_group_metadata_generation_id(group)))
+            }
+        });
+        generation.await.is_ok_and(|generation| generation > Some(0))
     }
 
     /// Answers the last `Assigned` or `Revoked`.

@@ -1,0 +1,64 @@
+//! ruststream as a contender, at least once and with its best settings.
+
+#[path = "../../../src/meter.rs"]
+mod meter;
+
+use std::sync::LazyLock;
+
+use meter::{Order, Task, WAIT, count};
+use ruststream_rdkafka::prelude::*;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static TASK: LazyLock<Task> = LazyLock::new(|| Task::from_arguments(&mut std::env::args().skip(1)));
+
+#[derive(Deserialized)]
+struct Bytes<'a>(&'a [u8]);
+
+#[subscriber(KafkaTopic::new(&TASK.topic).commit(Commit::Tracked))]
+async fn raw(value: &Bytes<'_>) -> HandlerOutcome {
+    count(value.0[0]);
+    HandlerOutcome::ack()
+}
+
+#[subscriber(KafkaTopic::new(&TASK.topic).commit(Commit::Tracked))]
+async fn json(order: &Order) -> HandlerOutcome {
+    count(order);
+    HandlerOutcome::ack()
+}
+
+#[subscriber(KafkaTopic::new(&TASK.topic).commit(Commit::Tracked))]
+async fn batch(orders: &[Order]) -> HandlerOutcome {
+    orders.iter().for_each(count);
+    HandlerOutcome::ack()
+}
+
+#[subscriber(KafkaTopic::new(&TASK.topic).commit(Commit::Tracked).lane_key(LaneKey::RecordKey), workers(64, by_key))]
+async fn keyed(value: &Bytes<'_>) -> HandlerOutcome {
+    count(value.0[0]);
+    HandlerOutcome::ack()
+}
+
+#[subscriber(KafkaTopic::new(&TASK.topic).commit(Commit::Tracked).lane_key(LaneKey::RecordKey), workers(10000, by_key))]
+async fn io(value: &Bytes<'_>) -> HandlerOutcome {
+    tokio::time::sleep(WAIT).await;
+    count(value.0[0]);
+    HandlerOutcome::ack()
+}
+
+#[tokio::main]
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let broker = KafkaBroker::new([&TASK.brokers])
+        .default_group(&TASK.group)
+        .config("auto.offset.reset", "earliest")
+        .config("fetch.queue.backoff.ms", "1");
+    let app = RustStream::new(AppInfo::new("peer", "0")).with_broker(broker, |scope| match TASK.handler.as_str() {
+        "raw" => _ = scope.include(raw),
+        "json" => _ = scope.include(json),
+        "batch" => _ = scope.include(batch.batch(nonzero!(500))),
+        "keyed" => _ = scope.include(keyed),
+        "io" => _ = scope.include(io),
+        other => panic!("no handler named {other}"),
+    });
+    Ok(app.run().await?)
+}

@@ -1,1 +1,0 @@
-//! Side-by-side benchmarks on real Kafka.

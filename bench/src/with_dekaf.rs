@@ -1,0 +1,75 @@
+//! dekaf as a contender, with its default settings but for those that the workload names.
+
+use dekaf::prelude::*;
+
+use crate::meter::{Order, Task, WAIT, count};
+
+#[dekaf::handler]
+async fn raw(value: &[u8]) {
+    count(value[0]);
+}
+
+#[dekaf::handler]
+async fn json(Json(order): Json<Order>) {
+    count(order);
+}
+
+#[dekaf::handler]
+async fn batch(orders: Batch<Json<Order>>) {
+    orders.into_iter().for_each(count);
+}
+
+#[dekaf::handler]
+async fn io(value: &[u8]) {
+    tokio::time::sleep(WAIT).await;
+    count(value[0]);
+}
+
+#[dekaf::handler]
+async fn stuck() {
+    std::future::pending().await
+}
+
+/// Which records fail their first attempt, and whether they will get another.
+struct Failing {
+    one_in: i64,
+    come_back: bool,
+}
+
+#[dekaf::handler]
+async fn failing(record: Record<'_>, failing: State<Failing>) -> Ack {
+    let fails = record.attempt() == 1 && record.offset() % failing.one_in == 0;
+    if !(fails && failing.come_back) {
+        count(record.value());
+    }
+    if fails { Ack::retry("it was told to fail") } else { Ack::Accept }
+}
+
+/// Each of `settings` is `key=value`. `consumers` and `one_in` are the benchmark's own.
+#[tokio::main]
+pub(crate) async fn run(task: Task, settings: Vec<String>) -> Result<(), dekaf::Error> {
+    let (mut options, mut consumers, mut one_in) = (Options::new().topics([&task.topic]), 1, 1);
+    for (key, value) in settings.iter().filter_map(|setting| setting.split_once('=')) {
+        match key {
+            "consumers" => consumers = value.parse().expect("a number"),
+            "one_in" => one_in = value.parse().expect("a number"),
+            _ => options = options.set(key, value),
+        }
+    }
+    let come_back = settings.iter().any(|setting| setting.starts_with("retry_topics"));
+    let mut run = dekaf::run().brokers(task.brokers).state(Failing { one_in, come_back });
+    for at in 0..consumers {
+        let name = format!("{}-{at}", task.group);
+        let options = options.clone().group(&name);
+        run = match task.handler.as_str() {
+            "raw" | "keyed" => run.consumer::<raw>(name, options),
+            "json" => run.consumer::<json>(name, options),
+            "batch" => run.consumer::<batch>(name, options),
+            "io" => run.consumer::<io>(name, options),
+            "stuck" => run.consumer::<stuck>(name, options),
+            "failing" => run.consumer::<failing>(name, options),
+            other => panic!("no handler named {other}"),
+        };
+    }
+    run.await
+}

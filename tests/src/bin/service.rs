@@ -1,0 +1,39 @@
+//! A service with one consumer, `main`, for tests that need a process to signal and kill.
+//!
+//! It is configured like any dekaf service. `HANDLER` chooses what it runs.
+
+use dekaf::Options;
+use dekaf_tests::journal::Journal;
+use dekaf_tests::script::{obey, obey_batch};
+
+#[tokio::main(worker_threads = 2)]
+async fn main() {
+    // Standard input closes when the test ends, however it ends.
+    std::thread::spawn(|| {
+        _ = std::io::stdin().read_line(&mut String::new());
+        std::process::exit(3);
+    });
+    let options = Options::new().topics(["orders"]).group("billing");
+    let (run, journal) = (dekaf::run(), Journal::open("journal"));
+    let run = match std::env::var("HANDLER").as_deref() {
+        Ok("batch") => run.state(journal).consumer::<obey_batch>("main", options),
+        Ok("stateless") => run.consumer::<obey>("main", options),
+        #[cfg(feature = "real")]
+        Ok("database") => {
+            use dekaf::postgres::PostgresStore;
+            use dekaf_tests::database::{insert, key};
+            let pool =
+                sqlx::PgPool::connect(&std::env::var("DATABASE_URL").unwrap()).await.unwrap();
+            let run = run.state(PostgresStore::new(pool.clone()).await.unwrap()).state(pool);
+            run.state(journal)
+                .consumer::<insert>("main", options.idempotent::<PostgresStore, _>(key))
+        }
+        _ => run.state(journal).consumer::<obey>("main", options),
+    };
+    let result = run.await;
+    if let Err(error) = &result {
+        eprintln!("Error: {error}");
+    }
+    // Returning would make tokio wait for a handler that blocks its thread.
+    std::process::exit(result.is_err().into());
+}

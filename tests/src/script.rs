@@ -1,0 +1,86 @@
+//! Handlers that do what each record's value tells them to.
+//!
+//! | Value | The handler |
+//! |---|---|
+//! | `sleep N` | accepts after `N` ms |
+//! | `fail`, `fail N` | fails: always, or on the first `N` attempts |
+//! | `panic`, `panic N` | panics likewise |
+//! | `hang`, `hang N` | never returns likewise, ignoring `Cancel` |
+//! | `gated` | fails while the file `gate` lies beside the journal |
+//! | `heed` | waits for `Cancel`, and then fails |
+//! | `block` | blocks its thread for a minute |
+//! | `reject` | answers `Ack::dead_letter` |
+//! | anything else that is text | accepts |
+
+use std::time::Duration;
+
+use dekaf::prelude::*;
+
+use crate::journal::Journal;
+
+/// Writes the end of a call however it ends.
+struct Call<'a>(&'a Journal, Record<'a>, &'static str);
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        self.0.write(self.2, self.1);
+    }
+}
+
+/// Obeys one record. A value that is null or not text cannot be decoded.
+#[dekaf::handler]
+pub async fn obey(order: &str, record: Record<'_>, journal: State<Journal>, cancel: Cancel) -> Ack {
+    journal.write("begin", record);
+    let mut call = Call(&journal, record, "drop");
+    let (verb, number) = order.split_once(' ').unwrap_or((order, ""));
+    let number = number.parse().unwrap_or(u32::MAX);
+    let applies = record.attempt() <= number;
+    let (end, answer) = match verb {
+        "fail" if applies => ("fail", Ack::retry("it was told to fail")),
+        "gated" if journal.path().with_file_name("gate").exists() => {
+            ("fail", Ack::retry("the gate is shut"))
+        }
+        "reject" => ("fail", Ack::dead_letter("it was told to reject")),
+        "panic" if applies => {
+            call.2 = "fail";
+            // This skips the panic hook, which would fill the test's output.
+            std::panic::resume_unwind(Box::new("it was told to panic"))
+        }
+        "hang" if applies => std::future::pending().await,
+        "heed" => {
+            cancel.cancelled().await;
+            ("cancel", Ack::retry("it was cancelled"))
+        }
+        "sleep" => {
+            tokio::time::sleep(Duration::from_millis(number.into())).await;
+            ("accept", Ack::Accept)
+        }
+        "block" => {
+            std::thread::sleep(Duration::from_secs(60));
+            ("accept", Ack::Accept)
+        }
+        _ => ("accept", Ack::Accept),
+    };
+    call.2 = end;
+    answer
+}
+
+/// Obeys each record of a batch in turn. After a failure it releases the rest of that partition.
+#[dekaf::handler]
+pub async fn obey_batch(
+    batch: Batch<(&str, Record<'_>)>,
+    journal: State<Journal>,
+    cancel: Cancel,
+) -> Vec<Ack> {
+    let (mut answers, mut held_back) = (Vec::new(), Vec::new());
+    for (order, record) in batch {
+        if held_back.contains(&record.partition()) {
+            answers.push(Ack::Release);
+            continue;
+        }
+        let answer = obey(order, record, journal.clone(), cancel.clone()).await;
+        held_back.extend((!matches!(answer, Ack::Accept)).then_some(record.partition()));
+        answers.push(answer);
+    }
+    answers
+}

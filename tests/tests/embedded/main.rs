@@ -1,0 +1,13 @@
+//! dekaf through its public API, on the embedded broker. It needs no server.
+
+mod arguments;
+mod batches;
+mod configuration;
+mod handle;
+mod hooks;
+mod idempotency;
+mod ladder;
+mod order;
+mod scopes;
+mod stored;
+mod support;

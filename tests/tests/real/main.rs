@@ -1,0 +1,14 @@
+//! dekaf against Apache Kafka and PostgreSQL, which these tests start and share.
+
+mod batches;
+mod breaker;
+mod dead_letters;
+mod delivery;
+mod logs_and_topics;
+mod postgres;
+mod saved_progress;
+mod security;
+mod shutdown;
+mod tiers;
+
+const SERVICE: &str = env!("CARGO_BIN_EXE_service");

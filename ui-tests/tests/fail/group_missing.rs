@@ -1,0 +1,6 @@
+use dekaf::prelude::*;
+
+#[consumer(topics = ["orders"])]
+async fn bill() {}
+
+fn main() {}

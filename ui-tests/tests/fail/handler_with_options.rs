@@ -1,0 +1,4 @@
+#[dekaf::handler(topics = ["orders"], group = "billing")]
+async fn bill() {}
+
+fn main() {}

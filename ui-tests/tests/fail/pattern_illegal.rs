@@ -1,0 +1,6 @@
+use dekaf::prelude::*;
+
+#[consumer(pattern = "*.orders", group = "billing")]
+async fn bill() {}
+
+fn main() {}

@@ -1,0 +1,8 @@
+use dekaf::prelude::*;
+
+#[consumer(topics = ["orders"], group = "billing")]
+async fn bill() -> bool {
+    true
+}
+
+fn main() {}

@@ -1,0 +1,6 @@
+use dekaf::prelude::*;
+
+#[consumer(group = "billing")]
+async fn bill() {}
+
+fn main() {}
