@@ -7,8 +7,9 @@ use crate::words::topic::{Position, TopicId};
 
 /// Offsets that were never opened count as finished, so gaps in the log cost nothing.
 pub(crate) struct Window {
-    /// Ascending offsets, each with whether it has finished since. The first never has.
-    opened: VecDeque<(i64, bool)>,
+    /// Ascending blocks of 64 offsets: the first of them, and a bit for each that is
+    /// unfinished. Every block has one.
+    blocks: VecDeque<(i64, u64)>,
     unfinished: usize,
     /// What the partition's last owner had finished beyond its commit.
     inherited: Beyond,
@@ -20,7 +21,7 @@ pub(crate) struct Window {
 impl Window {
     pub(crate) fn resume(from: Checkpoint) -> Self {
         Self {
-            opened: VecDeque::new(),
+            blocks: VecDeque::new(),
             unfinished: 0,
             inherited: from.beyond,
             epochs: [(i64::MIN, from.position.epoch)].into(),
@@ -46,7 +47,7 @@ impl Window {
     /// Whether `count` more records, the last at `offset`, could be left and still be saved.
     #[inline]
     pub(crate) fn has_room(&self, count: usize, offset: i64) -> bool {
-        self.opened.front().is_none_or(|&(first, _)| {
+        self.first_open().is_none_or(|first| {
             self.inherits(offset)
                 || checkpoint::fits(self.unfinished + count, offset.abs_diff(first) + 1)
         })
@@ -55,31 +56,36 @@ impl Window {
     /// Marks a record as unfinished. Offsets must be opened in ascending order.
     #[inline]
     pub(crate) fn open(&mut self, offset: i64) {
-        self.opened.push_back((offset, false));
+        let (base, bit) = split(offset);
+        match self.blocks.back_mut() {
+            Some((last, bits)) if *last == base => *bits |= bit,
+            _ => self.blocks.push_back((base, bit)),
+        }
         self.unfinished += 1;
     }
 
     pub(crate) fn finish(&mut self, offset: i64) {
-        let Ok(at) = self.opened.binary_search_by_key(&offset, |&(offset, _)| offset) else {
-            return;
-        };
-        if !std::mem::replace(&mut self.opened[at].1, true) {
-            self.unfinished -= 1;
-        }
-        while self.opened.pop_front_if(|&mut (_, finished)| finished).is_some() {}
-        // Behind a stuck record, finished entries would pile up without end.
-        if self.opened.len() > 2 * self.unfinished + 64 {
-            self.opened.retain(|&(_, finished)| !finished);
+        let (base, bit) = split(offset);
+        let Ok(at) = self.blocks.binary_search_by_key(&base, |&(base, _)| base) else { return };
+        let bits = &mut self.blocks[at].1;
+        self.unfinished -= usize::from(*bits & bit != 0);
+        *bits &= !bit;
+        if *bits == 0 {
+            self.blocks.remove(at);
         }
     }
 
+    #[inline]
     pub(crate) fn first_open(&self) -> Option<i64> {
-        self.opened.front().map(|&(offset, _)| offset)
+        self.blocks.front().map(|&(base, bits)| base + i64::from(bits.trailing_zeros()))
     }
 
     /// What to commit, given that nothing has been handed out from `frontier` on.
     pub(crate) fn checkpoint(&mut self, frontier: i64) -> Checkpoint {
-        let open = self.opened.iter().filter(|(_, finished)| !finished).map(|&(offset, _)| offset);
+        let open_in = |&(base, bits): &(i64, u64)| {
+            (0..64).filter(move |at| bits >> at & 1 == 1).map(move |at| base + at)
+        };
+        let open = self.blocks.iter().flat_map(open_in);
         let ahead = self.inherited.unfinished.iter().copied().filter(|&offset| offset >= frontier);
         let unfinished: Vec<i64> = open.chain(ahead).collect();
         let end = if self.inherits(frontier) { self.inherited.end } else { frontier };
@@ -95,4 +101,10 @@ impl Window {
         }
         checkpoint
     }
+}
+
+/// An offset's block, and its bit there.
+#[inline]
+fn split(offset: i64) -> (i64, u64) {
+    (offset & !63, 1 << (offset & 63))
 }

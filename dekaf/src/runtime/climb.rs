@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tracing::warn;
 
-use super::claim::Ending;
+use super::claim::{Ending, unless};
 use super::consumer::Consumer;
 use super::hooks::Policies;
 use super::item::{Fate, Item};
@@ -77,8 +77,20 @@ impl Worker {
             self.step_aside(slice::from_mut(&mut item));
             return consumer.route(item, failure, destination).await;
         }
+        let writes = consumer.pool.writes.clone();
+        let mut permit = writes.clone().try_acquire_owned().ok();
+        if permit.is_none() {
+            self.step_aside(slice::from_mut(&mut item));
+            let waiting =
+                unless(slice::from_ref(&item.claim), Ending::Halted, writes.acquire_owned());
+            permit = waiting.await.and_then(Result::ok);
+        }
+        let Some(permit) = permit else { return consumer.settle(item, Fate::Left) };
         item.slice = item.slice.copy_out();
-        self.consumer.commons.runtime.spawn(consumer.route(item, failure, destination));
+        self.consumer.commons.runtime.spawn(async move {
+            consumer.route(item, failure, destination).await;
+            drop(permit);
+        });
         true
     }
 }

@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::task::Waker;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::{Notify, oneshot, watch};
+use tokio::sync::{Notify, Semaphore, oneshot, watch};
 
 use super::claim::{Claim, Ending};
 use super::consumer::Consumer;
@@ -23,6 +24,7 @@ const WINDOW_BYTES: usize = 32 << 20;
 /// A worker gives its slot and its thread to others about this often.
 pub(super) const TIME_SLICE: Duration = Duration::from_millis(1);
 const LONGEST_STRIDE: usize = 4096;
+const WRITES_AT_ONCE: usize = 1024;
 
 pub(super) type Parts = Vec<Part<Arc<Claim>>>;
 
@@ -34,6 +36,8 @@ pub(super) struct Pool {
     /// One for the sources and one for each tier's delay, so that waiting holds up nothing else.
     budgets: Mutex<Vec<(Option<Duration>, Arc<Budget>)>>,
     window: Load,
+    /// For copies that are written while their lane moves on.
+    pub writes: Arc<Semaphore>,
 }
 
 pub(super) struct Schedule {
@@ -45,6 +49,9 @@ pub(super) struct Schedule {
     pub returning: VecDeque<oneshot::Sender<()>>,
     /// The holder of the one batch that is still being filled.
     pub gathering: Option<Holder>,
+    /// Workers that have waited inside a pass. Waking them all when a claim is abandoned is far
+    /// cheaper than each call listening for that.
+    pub sleepers: foldhash::HashMap<Holder, Waker>,
     /// How many records of a lane fit in a time slice.
     stride: usize,
     batch_size: Option<usize>,
@@ -87,6 +94,7 @@ impl Pool {
             free: settings.concurrency,
             returning: VecDeque::new(),
             gathering: None,
+            sleepers: Default::default(),
             stride: 1,
             batch_size: settings.handler.takes_batch.then_some(settings.batch_size),
             last_holder: 0,
@@ -94,7 +102,14 @@ impl Pool {
         };
         let window = Load { records: settings.prefetch, bytes: WINDOW_BYTES };
         let (paused, more, budgets) = Default::default();
-        Self { schedule: Mutex::new(schedule), paused, more, budgets, window }
+        Self {
+            schedule: Mutex::new(schedule),
+            paused,
+            more,
+            budgets,
+            window,
+            writes: Arc::new(Semaphore::new(WRITES_AT_ONCE)),
+        }
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, Schedule> {
@@ -133,6 +148,10 @@ impl Pool {
             claim.interrupt.store(true, Ordering::Relaxed);
         }
         claim.token(ending).cancel();
+        if matches!(ending, Ending::Abandoned) && !self.is_idle(claim) {
+            let sleepers: Vec<_> = self.lock().sleepers.values().cloned().collect();
+            sleepers.into_iter().for_each(Waker::wake);
+        }
     }
 
     /// Whether none of the claim's records is running or about to.

@@ -1,8 +1,9 @@
 //! A worker: a task that holds a handler slot and works through lanes until none is ready.
 
-use std::slice;
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
@@ -20,11 +21,13 @@ pub(super) struct Worker {
     pub holder: Holder,
     pub parts: Parts,
     has_slot: bool,
+    /// Its place among the pool's sleepers, once it has one.
+    sleeper: Option<Holder>,
 }
 
 impl Worker {
     pub(super) fn new(consumer: Arc<Consumer>, holder: Holder, parts: Parts) -> Self {
-        Self { consumer, holder, parts, has_slot: true }
+        Self { consumer, holder, parts, has_slot: true, sleeper: None }
     }
 
     pub(super) async fn run(mut self) {
@@ -32,18 +35,21 @@ impl Worker {
         let mut began = rested;
         loop {
             let records = self.parts[0].records.len();
-            if self.consumer.settings.handler.takes_batch {
+            let waited = if self.consumer.settings.handler.takes_batch {
                 Box::pin(self.work_on_batch()).await;
+                false
             } else {
-                self.work_on_lane().await;
-            }
+                self.work_on_lane().await
+            };
             let now = Instant::now();
             if !self.move_on(records, now - began) {
                 return;
             }
             began = now;
             // A handler that never waits must not keep the thread from other tasks.
-            if now - rested >= TIME_SLICE {
+            if waited {
+                rested = now;
+            } else if now - rested >= TIME_SLICE {
                 tokio::task::yield_now().await;
                 rested = Instant::now();
                 began = rested;
@@ -51,31 +57,48 @@ impl Worker {
         }
     }
 
-    /// Works on the one part that a handler without a batch is given.
-    async fn work_on_lane(&mut self) {
+    /// Works on the one part that a handler without a batch is given, and says whether that
+    /// is known to have let other tasks run.
+    async fn work_on_lane(&mut self) -> bool {
         let (consumer, part) = (&*self.consumer, &mut self.parts[0]);
         if !consumer.plain || part.tag.role.tier.is_some() {
-            return Box::pin(self.one_by_one()).await;
+            Box::pin(self.one_by_one()).await;
+            return false;
         }
         let claim = &part.tag;
         let (states, cancel) = (&consumer.commons.states, claim.token(Ending::Cancelled));
         let surroundings =
             &Surroundings { consumer: consumer.name(), states, cancel, deadline: None };
         let (progress, interrupt) = (&claim.progress, &claim.interrupt);
-        let pass = (consumer.settings.handler.pass)(Pass {
+        let mut pass = (consumer.settings.handler.pass)(Pass {
             records: &part.records,
             surroundings,
             progress,
             interrupt,
         });
-        let passed = unless(slice::from_ref(claim), Ending::Abandoned, pass).await;
-        let (finished, outcome) = passed.unwrap_or_default();
+        let (sleeper, holder, mut waited) = (&mut self.sleeper, self.holder, false);
+        let (finished, outcome) = poll_fn(|cx| {
+            let polled = pass.as_mut().poll(cx);
+            if polled.is_ready() {
+                return polled;
+            }
+            waited = true;
+            sleeper.get_or_insert_with(|| {
+                consumer.pool.lock().sleepers.insert(holder, cx.waker().clone());
+                holder
+            });
+            let is_abandoned = interrupt.load(Ordering::Relaxed) && claim.is(Ending::Abandoned);
+            if is_abandoned { Poll::Ready((0, None)) } else { Poll::Pending }
+        })
+        .await;
+        drop(pass);
         part.finished = finished;
         if outcome.is_some()
             && let Some(item) = self.detach(0)
         {
             self.parts[0].blocks = !Box::pin(self.climb(item, outcome)).await;
         }
+        waited
     }
 
     /// For records that need something done around each call.
@@ -110,6 +133,9 @@ impl Worker {
         let next = may_go_on.then(|| schedule.take(&mut self.parts)).flatten();
         (self.has_slot, self.holder) = (next.is_some(), next.unwrap_or_default());
         schedule.free -= usize::from(self.has_slot);
+        if let Some(sleeper) = self.sleeper.take_if(|_| next.is_none()) {
+            schedule.sleepers.remove(&sleeper);
+        }
         self.consumer.dispatch(schedule);
         self.has_slot
     }
@@ -157,6 +183,7 @@ impl Drop for Worker {
             self.parts.iter().for_each(|part| part.tag.broken.store(true, Ordering::Relaxed));
             let mut schedule = self.consumer.pool.lock();
             schedule.free += usize::from(self.has_slot);
+            self.sleeper.and_then(|sleeper| schedule.sleepers.remove(&sleeper));
             schedule.gathering.take_if(|holder| *holder == self.holder);
         }
     }

@@ -29,9 +29,10 @@ const CONSUMER: Properties = &[
     ("auto.offset.reset", "earliest"),
     ("check.crcs", "true"),
     // librdkafka spends about 400 bytes on each record that it queues, whatever its size.
-    ("queued.min.messages", "20000"),
+    ("queued.min.messages", "10000"),
     ("queued.max.messages.kbytes", "8192"),
-    ("fetch.max.bytes", "4194304"),
+    // Small enough to still be in the CPU's cache when it is handled.
+    ("fetch.max.bytes", "1048576"),
     ("fetch.queue.backoff.ms", "1"),
     // A partition that is resumed must wait for the fetch in flight.
     ("fetch.wait.max.ms", "100"),

@@ -27,6 +27,9 @@ use crate::words::topic::{Position, TopicPartition};
 const RUN_BYTES: usize = 120 * 1024;
 /// Pausing throws away what was prefetched, so a quick partition is worth this wait.
 const PATIENCE: Duration = Duration::from_millis(50);
+/// How long one partition may keep others that have records waiting, between two of its pauses.
+/// While its queue is full, librdkafka fetches the same partition first every time.
+const COURTESY: Duration = Duration::from_millis(2);
 const REST_AFTER_ERROR: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,6 +49,9 @@ struct Slot {
     next: Option<Position>,
     /// Nothing has arrived since we named the position, so a jump from it is the log's own.
     just_placed: bool,
+    at_end: bool,
+    /// For how long it has kept other partitions waiting.
+    held_up: Duration,
 }
 
 pub(super) struct Slots<'c> {
@@ -71,7 +77,18 @@ impl<'c> Slots<'c> {
         let state = if assigned { State::Paused(None) } else { State::Expected };
         self.any_paused |= assigned;
         let slots = self.by_topic.entry(partition.topic.clone()).or_default();
-        slots.insert(partition.partition, Slot { partition, feed, state, next, just_placed: true });
+        slots.insert(
+            partition.partition,
+            Slot {
+                partition,
+                feed,
+                state,
+                next,
+                just_placed: true,
+                at_end: false,
+                held_up: Duration::ZERO,
+            },
+        );
     }
 
     pub(super) fn stop(&mut self, partition: &TopicPartition) {
@@ -135,7 +152,8 @@ impl<'c> Slots<'c> {
             if let Some(slot) =
                 self.by_topic.get_mut(&topic).and_then(|slots| slots.get_mut(&partition))
             {
-                (slot.state, slot.just_placed) = (State::Flowing, true);
+                (slot.state, slot.just_placed, slot.held_up) =
+                    (State::Flowing, true, Duration::ZERO);
             }
         }
         true
@@ -145,6 +163,9 @@ impl<'c> Slots<'c> {
     pub(super) fn pump(&mut self, queue: &Queue) -> bool {
         let messages = queue.take();
         let (mut rest, mut patient_until) = (&messages[..], None);
+        let slots = self.by_topic.values().flat_map(HashMap::values);
+        let mut behind = slots.filter(|slot| slot.state == State::Flowing && !slot.at_end);
+        let others_wait = messages.len() > 1 && behind.nth(1).is_some();
         while let Some(first) = rest.first() {
             let length = match first.error() {
                 Some(_) => 1,
@@ -156,8 +177,13 @@ impl<'c> Slots<'c> {
                 .partition()
                 .and_then(|(topic, at)| self.by_topic.get_mut(topic)?.get_mut(&at));
             let Some(slot) = found.filter(|slot| slot.state == State::Flowing) else { continue };
-            let mut pump =
-                Pump { client: self.client, waker: &self.waker, scratch: &mut self.scratch, slot };
+            let mut pump = Pump {
+                client: self.client,
+                waker: &self.waker,
+                scratch: &mut self.scratch,
+                slot,
+                others_wait,
+            };
             if let Err(pause) = pump.messages(same_partition, &mut patient_until) {
                 _ = self.client.pause(&list::of([&slot.partition]));
                 (slot.state, self.any_paused) = (pause, true);
@@ -173,6 +199,8 @@ struct Pump<'a> {
     waker: &'a Waker,
     scratch: &'a mut Vec<u8>,
     slot: &'a mut Slot,
+    /// Whether another partition has records to fetch.
+    others_wait: bool,
 }
 
 impl Pump<'_> {
@@ -187,7 +215,7 @@ impl Pump<'_> {
             }
             // librdkafka steps over a batch that it cannot read. We go back to it instead.
             Some((_, text)) => return Err(self.rest(&text)),
-            None => {}
+            None => self.slot.at_end = false,
         }
         while let Some(first) = messages.first() {
             let epoch = first.leader_epoch();
@@ -223,6 +251,7 @@ impl Pump<'_> {
 
     fn end_of_log(&mut self, end: i64) -> Result<(), State> {
         let client = self.client;
+        self.slot.at_end = true;
         self.reach(end, |slot| {
             let list = list::of([&slot.partition]);
             // SAFETY: the client and the list are live.
@@ -283,21 +312,28 @@ impl Pump<'_> {
         low
     }
 
-    fn await_credit(&self, patient_until: &mut Option<Instant>) -> Result<Load, State> {
-        let Feed { account, waits, .. } = &self.slot.feed;
+    fn await_credit(&mut self, patient_until: &mut Option<Instant>) -> Result<Load, State> {
+        let Slot { feed: Feed { account, waits, .. }, held_up, .. } = self.slot;
         let available =
             || Some(account.credit()).filter(|credit| credit.records > 0 && credit.bytes > 0);
         loop {
             if let Some(credit) = available() {
                 return Ok(credit);
             }
-            let until = *patient_until.get_or_insert_with(|| Instant::now() + PATIENCE);
-            let left = until.checked_duration_since(Instant::now()).filter(|_| !waits);
-            let left = left.ok_or(State::Paused(None))?;
+            let now = Instant::now();
+            let mut left =
+                patient_until.get_or_insert(now + PATIENCE).saturating_duration_since(now);
+            if self.others_wait {
+                left = left.min(COURTESY.saturating_sub(*held_up));
+            }
+            if left.is_zero() || *waits {
+                return Err(State::Paused(None));
+            }
             account.wake_on_credit(self.waker);
             if available().is_none() {
                 std::thread::park_timeout(left);
             }
+            *held_up += if self.others_wait { now.elapsed() } else { Duration::ZERO };
         }
     }
 
