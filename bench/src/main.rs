@@ -84,14 +84,10 @@ fn prepare(workload: &Workload, kafka: &Client) -> anyhow::Result<()> {
     let topic = workload.topic;
     if kafka.in_sync(topic.name).is_empty() {
         topic.fill(kafka);
-        let reading = Workload {
-            handler: "raw",
-            settings: "",
-            records: topic.records * 95 / 100,
-            ..*workload
-        };
-        measure::time(Contender::Dekaf.start(&reading, kafka.address())?, reading.records)?;
     }
+    let reading =
+        Workload { handler: "raw", settings: "", records: topic.records * 95 / 100, ..*workload };
+    measure::time(Contender::Dekaf.start(&reading, kafka.address())?, reading.records)?;
     Ok(())
 }
 

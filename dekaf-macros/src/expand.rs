@@ -13,7 +13,7 @@ use crate::options::Options;
 use crate::signature::{Argument, Signature};
 
 pub(crate) fn consumer(signature: &Signature, options: &Options) -> TokenStream {
-    let marker = format_ident!("DekafHandler", span = Span::mixed_site());
+    let marker = format_ident!("__DekafHandler", span = Span::mixed_site());
     let implementation = implementation(signature, &marker);
     let function_name = signature.name.unraw().to_string();
     let name = options.name.clone().unwrap_or_else(|| quote!(#function_name));
@@ -64,7 +64,7 @@ fn implementation(signature: &Signature, marker: &syn::Ident) -> TokenStream {
                        move this inside it, as in `Batch<(Key<&str>, Json<T>)>`";
         assertion(
             argument.ty.span(),
-            &quote!(::dekaf::__private::is_placed_well(SHAPES, #at)),
+            &quote!(::dekaf::__private::is_placed_well(__DEKAF_SHAPES, #at)),
             message,
         )
     });
@@ -72,13 +72,13 @@ fn implementation(signature: &Signature, marker: &syn::Ident) -> TokenStream {
     quote! {
         #[allow(unused_imports)]
         use ::dekaf::__private::Unusable as _;
-        const SHAPES: &[::dekaf::__private::Shape] = #shapes;
+        const __DEKAF_SHAPES: &[::dekaf::__private::Shape] = #shapes;
         #(#placements)*
 
         #[automatically_derived]
         #[allow(deprecated)]
         impl ::dekaf::Handler for #marker {
-            const TAKES_BATCH: bool = ::dekaf::__private::has_batch(SHAPES);
+            const TAKES_BATCH: bool = ::dekaf::__private::has_batch(__DEKAF_SHAPES);
 
             fn needs(_needs: &mut ::dekaf::Needs) {
                 #(#probes::needs(_needs);)*

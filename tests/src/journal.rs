@@ -10,7 +10,7 @@ use std::time::SystemTime;
 /// One line of a journal.
 #[derive(Clone, Debug)]
 pub struct Line {
-    /// `begin`, or how the call ended: `accept`, `fail`, `cancel` or `drop`.
+    /// `begin`, or how the call ended: `accept`, `fail`, `release`, `cancel` or `drop`.
     pub event: String,
     /// The record's source.
     pub topic: String,

@@ -7,6 +7,7 @@
 //! | `panic`, `panic N` | panics likewise |
 //! | `hang`, `hang N` | never returns likewise, ignoring `Cancel` |
 //! | `gated` | fails while the file `gate` lies beside the journal |
+//! | `wait` | answers `Ack::Release` likewise |
 //! | `heed` | waits for `Cancel`, and then fails |
 //! | `block` | blocks its thread for a minute |
 //! | `reject` | answers `Ack::dead_letter` |
@@ -35,11 +36,11 @@ pub async fn obey(order: &str, record: Record<'_>, journal: State<Journal>, canc
     let (verb, number) = order.split_once(' ').unwrap_or((order, ""));
     let number = number.parse().unwrap_or(u32::MAX);
     let applies = record.attempt() <= number;
+    let is_shut = || journal.path().with_file_name("gate").exists();
     let (end, answer) = match verb {
         "fail" if applies => ("fail", Ack::retry("it was told to fail")),
-        "gated" if journal.path().with_file_name("gate").exists() => {
-            ("fail", Ack::retry("the gate is shut"))
-        }
+        "gated" if is_shut() => ("fail", Ack::retry("the gate is shut")),
+        "wait" if is_shut() => ("release", Ack::Release),
         "reject" => ("fail", Ack::dead_letter("it was told to reject")),
         "panic" if applies => {
             call.2 = "fail";
@@ -83,4 +84,15 @@ pub async fn obey_batch(
         answers.push(answer);
     }
     answers
+}
+
+/// Accepts at once and does the work later, which is what committing early comes to.
+#[dekaf::handler]
+pub async fn hasty(record: Record<'_>, journal: State<Journal>) {
+    let record = record.detach();
+    tokio::spawn(async move {
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        journal.write("begin", record.record());
+        journal.write("accept", record.record());
+    });
 }

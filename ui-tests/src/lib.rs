@@ -4,6 +4,9 @@
 #![warn(missing_debug_implementations)]
 #![expect(clippy::unused_async, reason = "these handlers have nothing to wait for")]
 
+#[cfg(doctest)]
+mod manual;
+
 use std::time::Duration;
 
 use dekaf::idempotency::MemoryStore;
@@ -46,7 +49,7 @@ fn place(record: Record<'_>) -> String {
     retry_topics = ["5s", "1h"],
     dlq(max_failures = 2, suffix = "-dead", policy = always, error_message = false),
     on_error = on_failure_event,
-    on_routing_error = self::on_failure_event,
+    on_routing_error = on_failure_event,
     on_assign = on_rebalance,
     on_revoke = on_rebalance,
     on_failure = last_word,

@@ -207,7 +207,11 @@ impl Worker {
         let (mut first, mut then) = (Vec::new(), Vec::new());
         for (item, outcome) in items.into_iter().zip(each) {
             match (outcome, then.last_mut()) {
-                (Outcome::Untried, Some(Task::Group(group, _))) => group.push(item),
+                (Outcome::Untried, Some(Task::Group(group, None)))
+                | (Outcome::Released, Some(Task::Group(group, Some(_)))) => group.push(item),
+                (Outcome::Released, _) => {
+                    then.push(Task::Group(vec![item], Some(Outcome::Released)))
+                }
                 (Outcome::Untried, _) => then.push(Task::Group(vec![item], None)),
                 (done @ (Outcome::Accepted | Outcome::Discarded), _) => {
                     first.push(Task::Single(item, Some(done)))
@@ -220,9 +224,9 @@ impl Worker {
             }
         }
         first.sort_by_key(|task| matches!(task, Task::Single(_, Some(Outcome::Failed(_)))));
-        // Only a layer can answer nothing but `Untried`; alone, its records cannot spin.
-        if let ([], [Task::Group(group, _)]) = (&first[..], &mut then[..]) {
-            then = group.drain(..).map(|item| Task::Single(item, Some(Outcome::Untried))).collect();
+        // A layer may answer nothing but `Untried`, and that must not spin.
+        if let ([], [Task::Group(_, outcome)]) = (&first[..], &mut then[..]) {
+            *outcome = Some(Outcome::Released);
         }
         first.into_iter().chain(then).rev().for_each(|task| agenda.tasks.push_front(task));
     }

@@ -64,6 +64,7 @@ async fn each(batch: Batch<(&str, Record<'_>)>, notes: State<Notes>) -> Vec<Ack>
         "r" if record.attempt() == 1 => Some(Ack::retry("once more")),
         "d" => Some(Ack::dead_letter("no")),
         "x" => Some(Ack::Discard),
+        "l" if notes.all().len() == 1 => Some(Ack::Release),
         "?" => None,
         _ => Some(Ack::Accept),
     };
@@ -72,10 +73,10 @@ async fn each(batch: Batch<(&str, Record<'_>)>, notes: State<Notes>) -> Vec<Ack>
 
 #[tokio::test]
 async fn each_record_may_have_its_own_answer() {
-    let (harness, calls) = handle::<each>(&[("dlq.max_failures", "2")], "ardxa").await;
-    assert_eq!(calls, ["ardxa", "r"]);
+    let (harness, calls) = handle::<each>(&[("dlq.max_failures", "2")], "ardlxla").await;
+    assert_eq!(calls, ["ardlxla", "r", "ll"]);
     let counts = counts(&harness);
-    assert_eq!((counts.accepted, counts.dead_letters, counts.discarded), (3, 1, 1));
+    assert_eq!((counts.accepted, counts.dead_letters, counts.discarded), (5, 1, 1));
 }
 
 #[tokio::test]

@@ -118,6 +118,16 @@ fn a_stuck_partition_with_a_backlog_holds_up_no_other() {
 }
 
 #[test]
+fn partitions_with_a_backlog_take_turns() {
+    let scene = Scene::new(4);
+    scene.fill(4, 30_000, &"x".repeat(200));
+    let _service = scene.start(&[("prefetch", "2000"), ("rate_limit", "10000/s")]);
+    eventually!(scene.journal.count("accept") >= 25_000);
+    let first = &scene.journal.all("accept")[..25_000];
+    assert!((0..4).all(|partition| first.iter().any(|line| line.place.0 == partition)));
+}
+
+#[test]
 fn all_five_codecs_are_read() {
     let scene = Scene::new(1);
     for codec in ["none", "gzip", "snappy", "lz4", "zstd"] {

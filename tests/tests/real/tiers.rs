@@ -1,9 +1,10 @@
 //! Retry topics: their creation, their headers, and who sees them.
 
+use dekaf::{Disposition, Failure, Stage, State};
 use dekaf_servers::Message;
 use dekaf_tests::eventually;
-use dekaf_tests::journal::now;
-use dekaf_tests::scene::Scene;
+use dekaf_tests::journal::{Journal, now};
+use dekaf_tests::scene::{Running, Scene};
 
 use crate::SERVICE;
 
@@ -155,6 +156,35 @@ fn a_tier_that_refuses_writes_loses_nothing() {
     let _service = scene.start(&[("retry_topics", "100ms")]);
     eventually!(scene.journal.accepted().len() == 3);
     assert_eq!(scene.journal.count("accept"), 3);
+}
+
+#[dekaf::handler]
+async fn fails() -> Result<(), &'static str> {
+    Err("no")
+}
+
+#[test]
+fn hooks_are_told_of_a_refused_write_and_may_stop_the_service() {
+    async fn told(failure: Failure, journal: State<Journal>) {
+        let refusal = failure.routing_error().map(ToString::to_string).unwrap_or_default();
+        if failure.stage() == Stage::RetryTopic && refusal.contains("too large") {
+            journal.write("refused", failure.record());
+        }
+    }
+    async fn stop_at_a_refusal(failure: Failure) -> Disposition {
+        if failure.routing_error().is_some() { Disposition::Stop } else { Disposition::Discard }
+    }
+    let scene = Scene::new(1);
+    scene.kafka.create(&scene.tier("1s"), 1, &[("max.message.bytes", "100")]);
+    scene.send(0, ["any"]);
+    let options = scene
+        .options(&[("retry_topics", "1s")])
+        .on_routing_error(told)
+        .on_failure(stop_at_a_refusal);
+    let error = Running::start(scene.run::<fails>(options)).error();
+    assert!(error.contains("its copy could not be written"), "{error}");
+    assert_eq!(scene.journal.count("refused"), 1);
+    assert!(scene.committed()[0] <= 0);
 }
 
 #[test]

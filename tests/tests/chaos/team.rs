@@ -1,0 +1,154 @@
+//! A team: one topic, one group, and the processes that are or were its members.
+
+use std::collections::BTreeMap;
+
+use dekaf_servers::{Message, wait_until};
+use dekaf_tests::journal::now;
+use dekaf_tests::process::Process;
+use dekaf_tests::scene::Scene;
+
+use crate::Cluster;
+use crate::checker::{Evidence, Incident};
+
+const PARTITIONS: i32 = 6;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Plan {
+    pub protocol: &'static str,
+    pub order: &'static str,
+    /// What the checker is told.
+    pub promised_order: &'static str,
+    pub handler: &'static str,
+}
+
+pub(crate) struct Member {
+    pub process: Process,
+    pub proxied: bool,
+    /// Until then it is starting or stopped, and is spared.
+    pub spared_until: u64,
+}
+
+pub(crate) struct Team {
+    pub plan: Plan,
+    pub members: Vec<Member>,
+    /// Members that were sent SIGTERM.
+    pub leavers: Vec<Member>,
+    pub incidents: Vec<Incident>,
+    commits: Vec<(u64, BTreeMap<i32, i64>)>,
+    proxy_address: String,
+    pub scene: Scene,
+}
+
+impl Team {
+    pub(crate) fn new(cluster: &Cluster, plan: Plan) -> Self {
+        let scene = Scene::on(&cluster.kafka.address(), PARTITIONS);
+        scene.shut_gate(true);
+        let (members, leavers, incidents, commits) = Default::default();
+        let proxy_address = cluster.proxy.address.clone();
+        let mut team = Self { plan, members, leavers, incidents, commits, proxy_address, scene };
+        team.join();
+        team.join();
+        team
+    }
+
+    /// Starts a member. One of them always goes through the proxy.
+    pub(crate) fn join(&mut self) {
+        let Plan { protocol, order, handler, .. } = self.plan;
+        let mut settings = vec![
+            ("HANDLER", handler),
+            ("order", order),
+            ("batch.size", "50"),
+            ("retry.attempts", "3"),
+            ("retry.delay", "10ms"),
+            ("dlq", "true"),
+            ("shutdown.timeout", "3s"),
+        ];
+        // A batch that times out is called again as a whole, by design.
+        settings.extend((handler != "batch").then_some(("timeout", "400ms")));
+        let classic =
+            [("kafka.session.timeout.ms", "6000"), ("kafka.heartbeat.interval.ms", "500")];
+        match protocol {
+            "eager" => settings.extend(
+                classic.into_iter().chain([("kafka.partition.assignment.strategy", "range")]),
+            ),
+            "cooperative" => settings.extend(classic),
+            _ => settings.push(("kafka.group.protocol", "consumer")),
+        }
+        let proxied = !self.members.iter().any(|member| member.proxied);
+        settings.extend(proxied.then_some(("brokers", self.proxy_address.as_str())));
+        let process = self.scene.spawn(env!("CARGO_BIN_EXE_service"), &settings);
+        self.members.push(Member { process, proxied, spared_until: now() + 3_000_000 });
+    }
+
+    /// The `at`-th of `total` records. One of them is stuck until the end.
+    pub(crate) fn record(
+        handler: &str,
+        at: usize,
+        total: usize,
+        rng: &mut fastrand::Rng,
+    ) -> Message {
+        let value = match (rng.u32(..5_000), handler) {
+            (_, "single") if at == total * 2 / 3 => "wait",
+            (0, "single") => "hang 1",
+            (1..6, "single") => "panic 1",
+            (6..8, _) => "fail",
+            (8..20, "single") | (8..10, _) => "fail 1",
+            (20..600, _) => "sleep 2",
+            _ => "ok",
+        };
+        Message {
+            key: Some(rng.u8(..120).to_string().into()),
+            value: Some(value.into()),
+            ..Message::default()
+        }
+    }
+
+    pub(crate) fn sample_commits(&mut self) {
+        let commits = self.scene.kafka.committed(&self.scene.name, &self.scene.name);
+        self.commits
+            .push((now(), commits.into_iter().map(|(at, (offset, _))| (at, offset)).collect()));
+    }
+
+    /// Lets the team catch up, frees the stuck record, and ends every member.
+    pub(crate) fn finish(&mut self) -> Evidence {
+        let log = self.scene.kafka.read(&self.scene.name);
+        let place = |record: &Message| (record.partition.unwrap(), record.offset);
+        let stuck = log.iter().find(|record| record.value.as_deref() == Some(b"wait")).map(place);
+        let ends: BTreeMap<_, _> =
+            log.iter().map(place).map(|(at, offset)| (at, offset + 1)).collect();
+
+        // What is missing after these waits is for the checker to name.
+        let short_of_stuck = ends.clone().into_iter().chain(stuck).collect();
+        self.await_commits(&short_of_stuck);
+        _ = wait_until(60, || self.evidence(&log, stuck, now()).held_up().is_none());
+        let freed = now();
+        self.scene.shut_gate(false);
+        self.await_commits(&ends);
+
+        self.members.iter().for_each(|member| member.process.signal("TERM"));
+        for member in self.members.iter_mut().chain(&mut self.leavers) {
+            assert!(member.process.wait().success(), "a member failed");
+        }
+        self.sample_commits();
+        self.evidence(&log, stuck, freed)
+    }
+
+    fn await_commits(&mut self, wanted: &BTreeMap<i32, i64>) {
+        _ = wait_until(120, || {
+            self.sample_commits();
+            self.commits.last().is_some_and(|(_, commits)| commits == wanted)
+        });
+    }
+
+    fn evidence(&self, log: &[Message], stuck: Option<(i32, i64)>, freed: u64) -> Evidence {
+        Evidence {
+            order: self.plan.promised_order,
+            log: log.to_vec(),
+            journal: self.scene.journal.lines(),
+            dead_letters: self.scene.kafka.read(&self.scene.dlq()),
+            commits: self.commits.clone(),
+            incidents: self.incidents.clone(),
+            stuck: stuck.map(|place| (place, freed)),
+        }
+    }
+}

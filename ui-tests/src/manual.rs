@@ -1,0 +1,16 @@
+//! Compiles and runs the Rust in the README and the manual.
+
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
+#[doc = include_str!("../../docs/handlers.md")]
+struct Handlers;
+
+#[doc = include_str!("../../docs/failures.md")]
+struct Failures;
+
+#[doc = include_str!("../../docs/order.md")]
+struct Order;
+
+#[doc = include_str!("../../docs/testing.md")]
+struct Testing;
