@@ -5,9 +5,9 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
-use syn::Visibility;
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
+use syn::{Ident, Visibility};
 
 use crate::options::Options;
 use crate::signature::{Argument, Signature};
@@ -55,7 +55,7 @@ pub(crate) fn handler(signature: &Signature, visibility: &Visibility) -> TokenSt
     }
 }
 
-fn implementation(signature: &Signature, marker: &syn::Ident) -> TokenStream {
+fn implementation(signature: &Signature, marker: &Ident) -> TokenStream {
     let probes: Vec<_> = signature.arguments.iter().map(probe).collect();
     let shapes = probes.iter().map(|probe| quote!(#probe::SHAPE));
     let shapes = quote!(&[#(#shapes),*]);
@@ -104,8 +104,7 @@ fn probe(Argument { ty, is_scope }: &Argument) -> TokenStream {
 }
 
 fn call(signature: &Signature) -> TokenStream {
-    let [context, returned, outcome] =
-        ["context", "returned", "outcome"].map(|name| local(name, 0));
+    let [context, outcome] = ["context", "outcome"].map(|name| local(name, 0));
     let (mut declare, mut extract, mut open, mut finish) = (vec![], vec![], vec![], vec![]);
     let mut values = Vec::new();
     for (at, Argument { ty, is_scope }) in signature.arguments.iter().enumerate() {
@@ -115,16 +114,17 @@ fn call(signature: &Signature) -> TokenStream {
             open.push(quote!(let #value = #scope.open(#context).await?;));
             finish.insert(0, quote!(let #outcome = #scope.finish(#context, #outcome).await;));
         } else {
-            extract.push(quote_spanned!(ty.span()=> let #value = ::dekaf::__private::extract::<#ty>(#context).await?;));
+            // Naming the type in the call too would give its complaints a second span.
+            extract.push(quote_spanned!(ty.span()=> let #value: #ty = ::dekaf::__private::extract(#context).await?;));
         }
         values.push(value);
     }
     let name = &signature.name;
     let invoke =
         quote_spanned!(name.span()=> ::dekaf::__private::sendable(#name(#(#values),*)).await);
-    let answered =
-        syn::Ident::new(&returned.to_string(), Span::mixed_site().located_at(signature.output));
-    let answer = quote_spanned!(signature.output=> ::dekaf::__private::answer(#context, #answered));
+    // With the return type's own span, or the compiler would point at the attribute.
+    let returned = Ident::new("dekaf_returned", signature.output);
+    let answer = quote_spanned!(signature.output=> ::dekaf::__private::answer(#context, #returned));
     quote! {
         #(#declare)*
         let #outcome = ::dekaf::__private::guard(#context, async {
@@ -138,7 +138,7 @@ fn call(signature: &Signature) -> TokenStream {
     }
 }
 
-fn local(name: &str, number: usize) -> syn::Ident {
+fn local(name: &str, number: usize) -> Ident {
     format_ident!("dekaf_{name}_{number}", span = Span::mixed_site())
 }
 

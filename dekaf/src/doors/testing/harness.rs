@@ -9,7 +9,7 @@ use crate::doors::run::{Host, Run};
 /// It ignores `dekaf.toml` and the environment, so any number can run at once. It derefs to its
 /// [`Broker`], for `send`, `settled`, `published` and `dead_letters`.
 ///
-/// ```
+/// ```standalone_crate
 /// use dekaf::prelude::*;
 /// use dekaf::testing::Harness;
 ///
