@@ -19,6 +19,9 @@ pub(crate) struct Beyond {
     /// Ascending. The first is the commit point; none means that nothing is saved.
     pub unfinished: Vec<i64>,
     pub end: i64,
+    /// The latest leader epoch that had been seen. A record from a later one was written after
+    /// a truncation, and is not the record that finished at its offset.
+    pub epoch: Option<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,9 +62,10 @@ impl Checkpoint {
         }
         let (id, beyond) = match body.split(' ').collect::<Vec<_>>()[..] {
             [VERSION, id] => (id, Beyond::default()),
-            [VERSION, id, span, layout, payload] => {
+            [VERSION, id, epoch, span, layout, payload] => {
                 let (span, payload) = (span.parse().ok()?, BASE64.decode(payload).ok()?);
-                (id, Beyond::decode(position.offset, span, layout, &payload)?)
+                let beyond = Beyond::decode(position.offset, span, layout, &payload)?;
+                (id, Beyond { epoch: epoch.parse().ok(), ..beyond })
             }
             _ => return None,
         };
@@ -82,7 +86,8 @@ impl Beyond {
         if bitmap_span > span || (bitmap_span == span && payload.len() as u64 > span / 8) {
             (layout, span, payload) = ("bits", bitmap_span, self.as_bitmap(base, bitmap_span));
         }
-        format!(" {span} {layout} {}", BASE64.encode(payload))
+        let epoch = self.epoch.map_or_else(|| "-".into(), |epoch| epoch.to_string());
+        format!(" {epoch} {span} {layout} {}", BASE64.encode(payload))
     }
 
     /// What does not fit is left out, which repeats records and never skips them.
@@ -124,7 +129,7 @@ impl Beyond {
             }
             _ => return None,
         }
-        (*unfinished.last()? < end).then_some(Self { unfinished, end })
+        (*unfinished.last()? < end).then_some(Self { unfinished, end, epoch: None })
     }
 }
 
@@ -140,7 +145,7 @@ mod tests {
         }
         let end = unfinished[unfinished.len() - 1] + rng.i64(1..=widest);
         let (position, topic_id) = (Position { offset, epoch: None }, Some(TopicId(rng.u128(..))));
-        Checkpoint { position, topic_id, beyond: Beyond { unfinished, end } }
+        Checkpoint { position, topic_id, beyond: Beyond { unfinished, end, epoch: Some(i32::MAX) } }
     }
 
     #[test]
@@ -151,7 +156,7 @@ mod tests {
             let text = saved.metadata();
             assert!(text.len() <= 4_096 && text.is_ascii(), "seed {seed}");
             let read = Checkpoint::read(saved.position, text.as_bytes());
-            let Beyond { unfinished, end } = &saved.beyond;
+            let Beyond { unfinished, end, .. } = &saved.beyond;
             if fits(unfinished.len(), end.abs_diff(saved.position.offset)) {
                 assert_eq!(read, saved, "seed {seed}");
                 whole += 1;

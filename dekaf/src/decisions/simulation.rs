@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::checkpoint::Checkpoint;
+use super::checkpoint::{Beyond, Checkpoint};
 use super::lanes::{Lanes, Order, Part};
 use crate::words::credit::Load;
 use crate::words::run::{Contents, Run};
@@ -210,4 +210,25 @@ fn intake_pauses_before_finished_offsets_outgrow_the_metadata() {
     let saved = lanes.checkpoint(0, 0).unwrap();
     assert_eq!(saved.beyond.unfinished.len(), stuck.len());
     assert_eq!(Checkpoint::read(start, saved.metadata().as_bytes()), saved);
+}
+
+#[test]
+fn records_written_after_a_truncation_are_not_taken_for_those_that_finished() {
+    let beyond = Beyond { unfinished: vec![0], end: 6, epoch: Some(4) };
+    let mut lanes = Lanes::new();
+    lanes.add(
+        0,
+        (),
+        Order::None,
+        Checkpoint { beyond, ..Checkpoint::at(Position { offset: 0, epoch: None }, None) },
+    );
+    for (offsets, epoch) in [(0..3, 4), (3..7, 5)] {
+        let mut run =
+            Run::with_capacity(TopicPartition::new("t", 0), Load { records: 0, bytes: 0 });
+        run.leader_epoch = Some(epoch);
+        offsets.for_each(|offset| run.push(Contents { offset, ..Contents::default() }));
+        lanes.push(0, run.into());
+    }
+    let taken = (0..).map_while(|holder| Some(lanes.take(1, holder)?.records.entries()[0].offset));
+    assert_eq!(taken.collect::<Vec<_>>(), [0, 3, 4, 5, 6]);
 }

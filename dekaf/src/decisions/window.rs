@@ -39,6 +39,12 @@ impl Window {
     }
 
     pub(crate) fn note_epoch(&mut self, first_offset: i64, epoch: Option<i32>) {
+        if self.inherits(first_offset)
+            && self.inherited.epoch.is_some_and(|seen| epoch > Some(seen))
+        {
+            self.inherited.end = first_offset;
+            self.inherited.unfinished.retain(|&offset| offset < first_offset);
+        }
         if self.epochs.back().is_none_or(|&(_, known)| known != epoch) {
             self.epochs.push_back((first_offset, epoch));
         }
@@ -94,10 +100,13 @@ impl Window {
         while self.epochs.get(1).is_some_and(|&(first, _)| first < offset) {
             self.epochs.pop_front();
         }
-        let epoch = self.epochs.front().and_then(|&(_, epoch)| epoch);
+        // Beyond the frontier, the records before the commit may not have been seen.
+        let epoch =
+            self.epochs.front().and_then(|&(_, epoch)| epoch).filter(|_| offset <= frontier);
         let mut checkpoint = Checkpoint::at(Position { offset, epoch }, self.topic_id);
         if end.abs_diff(offset) > unfinished.len() as u64 {
-            checkpoint.beyond = Beyond { unfinished, end };
+            let latest = self.epochs.back().and_then(|&(_, epoch)| epoch);
+            checkpoint.beyond = Beyond { unfinished, end, epoch: latest.max(self.inherited.epoch) };
         }
         checkpoint
     }

@@ -38,7 +38,7 @@ impl Handle {
     pub async fn stop(&self, name: &str) -> Result<(), Error> {
         let consumer = self.consumer(name)?;
         consumer.want(false);
-        _ = consumer.duty.subscribe().wait_for(|duty| duty.wanted || !duty.active).await;
+        _ = consumer.duty.subscribe().wait_for(|duty| !duty.stopping).await;
         Ok(())
     }
 

@@ -30,7 +30,7 @@ impl Worker {
             (self.consumer.call(&records, &claims, std::future::pending()).await?, Some(was_probe))
         };
         if let (Some(circuit), Some(was_probe)) = (&self.consumer.circuit, was_probe) {
-            circuit.observe(&self.consumer, &mut items[0], &mut outcome, was_probe);
+            circuit.observe(&self.consumer, items, &mut outcome, was_probe);
         }
         Some(outcome)
     }

@@ -22,6 +22,9 @@ use crate::words::error::Error;
 pub(crate) struct Duty {
     pub wanted: bool,
     pub active: bool,
+    /// A stop was asked for. It is carried out even if a start follows at once, since the stop
+    /// may have left a record that only a new assignment brings back.
+    pub stopping: bool,
 }
 
 pub(crate) struct Consumer {
@@ -69,7 +72,11 @@ impl Consumer {
                 && rate.is_none()
                 && settings.timeout.is_none()
                 && commons.layers.is_empty(),
-            duty: watch::Sender::new(Duty { wanted: settings.auto_start, active: false }),
+            duty: watch::Sender::new(Duty {
+                wanted: settings.auto_start,
+                active: false,
+                stopping: false,
+            }),
             replan: Notify::new(),
             pool: Pool::new(&settings),
             joined: AtomicUsize::new(0),
@@ -90,7 +97,10 @@ impl Consumer {
     }
 
     pub(crate) fn want(&self, running: bool) {
-        self.duty.send_modify(|duty| duty.wanted = running);
+        self.duty.send_modify(|duty| {
+            duty.wanted = running;
+            duty.stopping |= !running && duty.active;
+        });
     }
 
     /// Lets a delay of the failure ladder pass.
@@ -103,7 +113,7 @@ impl Consumer {
     }
 
     pub(crate) fn status(&self) -> ConsumerStatus {
-        let Duty { wanted, active } = *self.duty.borrow();
+        let Duty { wanted, active, .. } = *self.duty.borrow();
         let ready = self.joined.load(Ordering::Relaxed) == self.settings.instances
             && self.has_all_topics.load(Ordering::Relaxed);
         let phase = match (wanted, active) {

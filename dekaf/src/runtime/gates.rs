@@ -1,5 +1,6 @@
 //! What a call may have to wait for: a pause, the breaker, a slot and the rate limit.
 
+use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
@@ -55,33 +56,28 @@ impl Circuit {
     pub(super) fn observe(
         &self,
         consumer: &Consumer,
-        item: &mut Item,
+        items: &mut [Item],
         outcome: &mut Outcome,
         was_probe: bool,
     ) {
         let (mut breaker, now) = (self.breaker.lock(), Instant::now());
         let was_open = breaker.next_probe().is_some();
-        let accepted = outcome.is_accepted();
-        let mut faults = Vec::new();
-        match outcome {
-            _ if accepted => breaker.succeed(was_probe),
-            Outcome::Failed(fault) => faults.push(fault),
-            Outcome::Each(each) => {
-                faults.extend(each.iter_mut().filter_map(|outcome| match outcome {
-                    Outcome::Failed(fault) => Some(fault),
-                    _ => None,
-                }))
+        let (accepted, mut cause) = (outcome.is_accepted(), None);
+        // A batch that fails as a whole counts as its first record.
+        let each = if let Outcome::Each(each) = outcome { each } else { slice::from_mut(outcome) };
+        for (item, outcome) in items.iter_mut().zip(each).filter(|_| !accepted) {
+            let Outcome::Failed(fault) = outcome else { continue };
+            if matches!(fault.1, Remedy::Retry | Remedy::RetryAfter(_)) {
+                if !breaker.fail(now, (item.claim.id, item.offset()), &mut item.standing) {
+                    fault.1 = Remedy::Probe;
+                }
+                cause = Some(&*fault);
             }
-            _ => {}
         }
-        faults.retain(|fault| matches!(fault.1, Remedy::Retry | Remedy::RetryAfter(_)));
-        if faults.is_empty() && was_probe {
+        if accepted {
+            breaker.succeed(was_probe);
+        } else if was_probe && cause.is_none() {
             breaker.waste_probe(now);
-        }
-        if !faults.is_empty()
-            && !breaker.fail(now, (item.claim.id, item.offset()), &mut item.standing)
-        {
-            faults.iter_mut().for_each(|fault| fault.1 = Remedy::Probe);
         }
         let is_open = breaker.next_probe().is_some();
         drop(breaker);
@@ -90,7 +86,7 @@ impl Circuit {
             self.changed.notify_waiters();
         }
         let (consumer, BreakerPolicy { failures, cooldown, .. }) = (consumer.name(), self.policy);
-        match (was_open, is_open, faults.first()) {
+        match (was_open, is_open, cause) {
             (false, true, Some(fault)) => warn!(
                 consumer,
                 "the breaker opened after {failures} records failed in a row; records wait, and one is tried every {}: {}",

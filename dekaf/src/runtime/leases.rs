@@ -79,6 +79,12 @@ impl Worker {
         unless(claims, Ending::Abandoned, join_all(ends)).await;
 
         let outcome = match outcome? {
+            Outcome::Discarded => {
+                Outcome::Each(called.iter().map(|_| Outcome::Discarded).collect())
+            }
+            other => other,
+        };
+        let outcome = match outcome {
             Outcome::Failed(fault) if lost => Outcome::Failed(fault.with(Remedy::Wait)),
             // Records that were not called are sorted out by the next attempt.
             Outcome::Each(each) => {

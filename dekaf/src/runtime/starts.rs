@@ -40,10 +40,7 @@ impl Session {
         let existing =
             self.consumer.cluster.describe(topics.collect()).await.map_err(Unknown::Yet)?;
         let may_be_new = self.consumer.may_be_new.load(Ordering::Relaxed);
-        let present =
-            partitions.iter().filter(|partition| existing.contains_key(partition.topic()));
-        let mut stored =
-            self.member.committed(present.cloned().collect()).await.map_err(Unknown::Yet)?;
+        let mut stored = self.member.committed(partitions.into()).await.map_err(Unknown::Yet)?;
 
         if may_be_new && self.consumer.settings.start != Start::Earliest {
             let of_topic = |topic: &String| {
@@ -64,6 +61,7 @@ impl Session {
                 }
                 same_topic
             });
+            let topic_id = topic_id.or(stored.as_ref().and_then(|stored| stored.topic_id));
             Beginning { topic_id, stored: stored.map(|stored| Checkpoint { topic_id, ..stored }) }
         };
         Ok(partitions.iter().map(beginning).collect())

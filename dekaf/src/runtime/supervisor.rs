@@ -34,7 +34,7 @@ pub(super) async fn supervise(consumer: Arc<Consumer>) {
         }
         let stop = shutdown.child_token();
         let overrun = async {
-            stop.run_until_cancelled(duty.wait_for(|duty| !duty.wanted)).await;
+            stop.run_until_cancelled(duty.wait_for(|duty| duty.stopping)).await;
             stop.cancel();
             let hurry = &consumer.commons.hurry;
             hurry.run_until_cancelled(sleep(consumer.settings.shutdown_timeout)).await;
@@ -44,7 +44,7 @@ pub(super) async fn supervise(consumer: Arc<Consumer>) {
             () = run(&consumer, &stop) => {}
             () = overrun => warn!(consumer = consumer.name(), "stopped without an answer from Kafka; what finished since the last commit may be delivered again"),
         }
-        consumer.duty.send_modify(|duty| duty.active = false);
+        consumer.duty.send_modify(|duty| (duty.active, duty.stopping) = (false, false));
     }
     consumer.want(false);
 }

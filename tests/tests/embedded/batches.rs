@@ -85,3 +85,16 @@ async fn the_wrong_number_of_answers_is_a_failure() {
     assert_eq!(calls, ["a?", "a", "?"]);
     assert_eq!(dead(&harness, "dlq.error.message").await, ["0 answers were given for 1 records"]);
 }
+
+#[dekaf::handler]
+async fn outage(batch: Batch<&str>, notes: State<Notes>) -> Vec<Ack> {
+    notes.add("call");
+    let is_over = notes.all().len() > 20;
+    batch.iter().map(|_| if is_over { Ack::Accept } else { Ack::retry("down") }).collect()
+}
+
+#[tokio::test]
+async fn the_breaker_counts_each_failed_record_of_a_batch() {
+    let (harness, _) = handle::<outage>(&[("breaker.failures", "2")], "12345678").await;
+    assert_eq!((counts(&harness).dead_letters, counts(&harness).accepted), (2, 6));
+}

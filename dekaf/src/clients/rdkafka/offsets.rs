@@ -17,6 +17,8 @@ use crate::words::error::Error;
 use crate::words::topic::TopicPartition;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
+const DELETED: [RDKafkaErrorCode; 2] =
+    [RDKafkaErrorCode::UnknownTopicOrPartition, RDKafkaErrorCode::UnknownTopicId];
 
 /// Why a commit was not stored, or not all of it.
 pub(crate) enum CommitError {
@@ -80,9 +82,8 @@ impl Member {
             // The overall code is a success as long as any one partition was stored. A deleted
             // topic needs no commit.
             let codes = results.iter().map(|element| element.result).chain([super::check(overall)]);
-            let deleted =
-                [RDKafkaErrorCode::UnknownTopicOrPartition, RDKafkaErrorCode::UnknownTopicId];
-            Ok(codes.filter_map(Result::err).find(|code| !deleted.contains(code)))
+
+            Ok(codes.filter_map(Result::err).find(|code| !DELETED.contains(code)))
         });
         Err(match committed.await.map_err(CommitError::Other)? {
             None => return Ok(()),
@@ -138,10 +139,12 @@ impl Member {
     }
 }
 
-/// Fails if any partition did: a failed look-up never means that there is no offset.
+/// Fails if any partition did, unless it is deleted: a failure never means that there is no offset.
 fn read_all(list: rdkafka::error::KafkaResult<TopicPartitionList>) -> Result<Vec<Element>, Error> {
     let elements = list::read(&list.map_err(super::failed)?);
-    match elements.iter().find_map(|element| Some((&element.partition, element.result.err()?))) {
+    let mut failures =
+        elements.iter().filter_map(|element| Some((&element.partition, element.result.err()?)));
+    match failures.find(|(_, code)| !DELETED.contains(code)) {
         Some((partition, code)) => Err(Error::kafka(format!("{partition}: {code}"))),
         None => Ok(elements),
     }
