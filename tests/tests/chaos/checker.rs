@@ -111,15 +111,18 @@ impl Evidence {
         finished
     }
 
-    /// Whether a process could not be expected to commit, or to know its partitions, at a line.
-    fn is_excused(&self, line: &Line) -> bool {
-        self.incidents.iter().any(|&Incident { process, from, to }| match process {
-            Some(process) => {
-                process == line.process
-                    && (from - COMMIT_LAG..to + DISCOVERY).contains(&line.micros)
-            }
-            None => (from - 2_000_000..to).contains(&line.micros),
-        })
+    /// Whether `second` may repeat or overlap `first`: because `first` could not be committed, or
+    /// because one of the two was made by a member that did not know it had been expelled.
+    fn is_excused(&self, first: &Line, second: &Line) -> bool {
+        let is_hit = |line: &Line, lag: u64| {
+            self.incidents.iter().any(|&Incident { process, from, to }| match process {
+                Some(process) => {
+                    process == line.process && (from - lag..to + DISCOVERY).contains(&line.micros)
+                }
+                None => (from - lag / 5..to).contains(&line.micros),
+            })
+        };
+        is_hit(first, COMMIT_LAG) || is_hit(second, 0)
     }
 
     fn early_commit(&self) -> Option<String> {
@@ -171,9 +174,8 @@ impl Evidence {
                 calls.retain(|call| call.process != line.process);
                 continue;
             }
-            let is_allowed = |call: &&&Line| {
-                call.process != line.process && (self.is_excused(call) || self.is_excused(line))
-            };
+            let is_allowed =
+                |call: &&&Line| call.process != line.process && self.is_excused(call, line);
             if let Some(call) = calls.iter().find(|call| !is_allowed(call)) {
                 return Some(format!("{line:?} began during {call:?}"));
             }
@@ -196,10 +198,8 @@ impl Evidence {
     }
 
     fn needless_repeat(&self) -> Option<String> {
-        let needless = self
-            .repeats()
-            .into_iter()
-            .find(|(first, again)| !self.is_excused(first) && !self.is_excused(again));
+        let needless =
+            self.repeats().into_iter().find(|(first, again)| !self.is_excused(first, again));
         needless.map(|(first, again)| format!("{first:?} was repeated by {again:?}"))
     }
 
@@ -210,9 +210,7 @@ impl Evidence {
             self.events("accept").filter_map(|line| Some((last.insert(line.place.0, line)?, line)));
         pairs
             .filter(|(before, after)| {
-                before.process != after.process
-                    && !self.is_excused(before)
-                    && !self.is_excused(after)
+                before.process != after.process && !self.is_excused(before, after)
             })
             .count()
     }

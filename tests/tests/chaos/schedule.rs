@@ -54,7 +54,7 @@ pub(crate) fn run(
     faults: usize,
     records: usize,
 ) {
-    let writing_time = PAUSE * (faults as u32 + 4);
+    let writing_time = PAUSE * (faults as u32 + 6);
     eventually!(
         teams.iter().all(|team| team
             .members
@@ -64,6 +64,11 @@ pub(crate) fn run(
     let writers: Vec<_> =
         teams.iter().map(|team| write(team, rng.fork(), records, writing_time)).collect();
 
+    // First a clean departure from every team, which no later fault can excuse.
+    for at in (0..teams.len()).filter(|_| faults > 0) {
+        eventually!(teams[at].members.iter().all(|member| member.spared_until < now()));
+        inflict(Fault::Terminate, cluster, teams, at, rng.usize(..));
+    }
     let schedule: Vec<_> = (0..faults.div_ceil(14)).flat_map(|_| deal(rng)).take(faults).collect();
     let (mut faults, mut cures) = (schedule.into_iter().peekable(), Vec::<(u64, Cure)>::new());
     while faults.peek().is_some()
@@ -158,10 +163,14 @@ fn inflict(
         Fault::CutOff => {
             cluster.proxy.set_cut(true);
             for team in teams {
-                let behind =
-                    team.members.iter().chain(&team.leavers).filter(|member| member.proxied);
-                team.incidents
-                    .extend(behind.map(|member| incident(Some(member.process.id()), 2 * OUTAGE)));
+                let leavers = team
+                    .leavers
+                    .iter_mut()
+                    .filter_map(|member| member.process.status().is_none().then_some(&*member));
+                let behind = team.members.iter().chain(leavers).filter(|member| member.proxied);
+                team.incidents.extend(
+                    behind.map(|member| incident(Some(member.process.id()), OUTAGE + 3_000_000)),
+                );
             }
             return Some((began + OUTAGE, Cure::Reconnect));
         }

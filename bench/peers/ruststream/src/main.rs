@@ -52,13 +52,15 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .default_group(&TASK.group)
         .config("auto.offset.reset", "earliest")
         .config("fetch.queue.backoff.ms", "1");
-    let app = RustStream::new(AppInfo::new("peer", "0")).with_broker(broker, |scope| match TASK.handler.as_str() {
-        "raw" => _ = scope.include(raw),
-        "json" => _ = scope.include(json),
-        "batch" => _ = scope.include(batch.batch(nonzero!(500))),
-        "keyed" => _ = scope.include(keyed),
-        "io" => _ = scope.include(io),
-        other => panic!("no handler named {other}"),
+    let app = RustStream::new(AppInfo::new("peer", "0")).with_broker(broker, |scope| {
+        match TASK.handler.as_str() {
+            "raw" => _ = scope.include(raw),
+            "json" => _ = scope.include(json),
+            "batch" => _ = scope.include(batch.batch(nonzero!(500))),
+            "keyed" => _ = scope.include(keyed),
+            "io" => _ = scope.include(io),
+            other => panic!("no handler named {other}"),
+        }
     });
     Ok(app.run().await?)
 }
