@@ -231,6 +231,9 @@ fn unknown(prefix: &str, group: &Group, setting: &Setting) -> Error {
             r#"name what it is, as in `topics = ["orders"]` or `kafka("fetch.min.bytes" = "1")`"#
                 .into()
         }
+        (_, Some(spec)) if spec.name.strip_suffix('s') == Some(name) => {
+            format!("write `{}`", spec.example)
+        }
         (Some(owner), _) => format!("it belongs inside `{}(..)`", owner.name),
         (_, Some(spec)) if likeness(&spec) > 0.8 => format!("did you mean `{}`?", spec.name),
         _ => format!(

@@ -142,6 +142,8 @@ impl Scene {
 impl Drop for Scene {
     fn drop(&mut self) {
         if std::thread::panicking() {
+            self.folder.disable_cleanup(true);
+            eprintln!("the journal and the logs are kept in {}", self.folder.path().display());
             let lines = logs::with(&[&self.name]);
             eprintln!("{}", lines[lines.len().saturating_sub(40)..].join("\n"));
         }

@@ -36,7 +36,10 @@ impl Worker {
                     outcome = only.pop();
                     continue;
                 }
-                Some(Outcome::Released | Outcome::Untried) => RELEASE_DELAY,
+                Some(Outcome::Released | Outcome::Untried) => {
+                    item.note_trouble("the handler released it".into(), false);
+                    RELEASE_DELAY
+                }
                 Some(Outcome::Failed(_)) if item.claim.is(Ending::Cancelled) => break Fate::Left,
                 Some(Outcome::Failed(fault)) => 'next: {
                     let failure = item.fail(&self.consumer, fault);

@@ -9,6 +9,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
+use super::adoption::Reset;
 use super::claim::Claim;
 use super::session::{Owned, Session};
 use crate::clients::rdkafka::CommitError;
@@ -76,12 +77,17 @@ impl Session {
 
     /// Commits the last progress of `claims`, which have stopped.
     pub(super) async fn commit_for_good(&self, claims: &[Arc<Claim>]) {
-        let is_stored = |claim: &Arc<Claim>| {
+        // Even what is stored already: if the topic was made again, Kafka has dropped the commit,
+        // and the next owner would take the group for new and skip to `start`.
+        for claim in claims {
+            self.owned.lock().entry(claim.partition.clone()).and_modify(Owned::doubt_commit);
+        }
+        let is_void = |claim: &Arc<Claim>| {
             self.owned.lock().get(&claim.partition).is_none_or(|owned| owned.void)
         };
         let mut cause = "Kafka did not answer".into();
         let committing = async {
-            while !claims.iter().all(is_stored) {
+            while !claims.iter().all(is_void) {
                 match self.commit().await {
                     Ok(()) => return,
                     Err(error) => cause = error.to_string(),
@@ -105,7 +111,8 @@ impl Session {
             if turn.terse {
                 checkpoint.beyond = Beyond::default();
             }
-            (checkpoint != owned.committed).then(|| (owned.claim.clone(), checkpoint))
+            (Some(&checkpoint) != owned.committed.as_ref())
+                .then(|| (owned.claim.clone(), checkpoint))
         };
         let changed: Vec<_> = self.owned.lock().values().filter_map(news).collect();
         if changed.is_empty() {
@@ -128,7 +135,7 @@ impl Session {
             if let Some(owned) =
                 owned.get_mut(&claim.partition).filter(|owned| owned.claim.id == claim.id)
             {
-                owned.committed = checkpoint;
+                owned.committed = Some(checkpoint);
             }
         }
         Ok(())
@@ -139,7 +146,7 @@ impl Session {
         let (consumer, pool) = (self.consumer.name(), &self.consumer.pool);
         let look_at = |Owned { claim, void, .. }: &Owned| {
             if claim.broken.load(Ordering::Relaxed) && !void {
-                _ = self.resets.send((claim.clone(), i64::MAX));
+                _ = self.resets.send((claim.clone(), Reset::Broken));
             }
             let vigil = pool.oldest(claim).filter(|_| !pool.is_paused()).map(|offset| {
                 let known = vigils.remove(&claim.id).filter(|vigil| vigil.offset == offset);

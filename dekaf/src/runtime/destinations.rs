@@ -49,14 +49,16 @@ impl Destinations {
         let source_config = admin.config(source).await?;
         for (name, delay) in wanted {
             let topic = modelled_on(like, &source_config, name.clone(), delay);
-            if !existing.contains_key(&name) && admin.create(&topic).await? {
-                info!(consumer = consumer.name(), "created topic {name}");
-            }
+            let is_ours = !existing.contains_key(&name) && admin.create(&topic).await?;
             let info = match existing.get(&name) {
                 Some(&info) => info,
                 None => appearance(consumer, &name).await?,
             };
-            check(consumer, &admin, &name, delay, &source_config).await?;
+            if is_ours {
+                info!(consumer = consumer.name(), "created topic {name}");
+            } else {
+                check(consumer, &admin, &name, delay, &source_config).await?;
+            }
             self.checked.insert(key(&name, &info));
             existing.insert(name, info);
         }
@@ -109,7 +111,12 @@ async fn check(
     delay: Option<Duration>,
     source_config: &Config,
 ) -> Result<(), Error> {
-    let config = admin.config(name).await?;
+    let mut config = admin.config(name).await?;
+    if config.is_empty() && !consumer.settings.connection.is_embedded() {
+        // Another process may have made it just now, and not every broker knows of it yet.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        config = admin.config(name).await?;
+    }
     if config.get("cleanup.policy").is_some_and(|policy| policy.contains("compact")) {
         return Err(Error::config(format!(
             "topic {name} is compacted, so it would lose failed records that share a key; set its cleanup.policy to delete"
@@ -125,6 +132,13 @@ async fn check(
         )));
     }
     let consumer_name = consumer.name();
+    if let (None, Some(retention)) = (delay, retention) {
+        warn!(
+            consumer = consumer_name,
+            "topic {name} deletes dead letters after {}",
+            spell(retention)
+        );
+    }
     if config.is_empty() && !consumer.settings.connection.is_embedded() {
         warn!(
             consumer = consumer_name,

@@ -1,6 +1,7 @@
 //! Giving partitions up: the drain that a revocation and a shutdown share.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -17,6 +18,8 @@ use crate::words::topic::{TopicPartition, list};
 
 /// From `Cancel` firing to the calls that ignore it being dropped.
 const GRACE: Duration = Duration::from_secs(5);
+/// Brokers hold a new group's first join for 3 s by default.
+const JOIN_LIMIT: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Parting {
@@ -31,6 +34,11 @@ pub(super) enum Parting {
 impl Session {
     /// Gives up everything. Other rebalances wait for the close, but a loss cannot.
     pub(super) async fn leave(&self, parting: Parting, events: &mut UnboundedReceiver<GroupEvent>) {
+        // Closed in the middle of joining, librdkafka may never say that it leaves, and the
+        // group would keep partitions for it until its session times out.
+        if self.joining.load(Ordering::Relaxed) {
+            _ = timeout(JOIN_LIMIT, events.recv()).await;
+        }
         let partitions: Vec<_> = self.owned.lock().keys().cloned().collect();
         let heed_loss = async {
             while let Some(event) = events.recv().await {

@@ -1,6 +1,7 @@
 //! What runs: supervisors and group sessions on dekaf's own thread, and workers on the user's
 //! runtime. Handlers therefore cannot starve commits, rebalances or a shutdown.
 
+mod adoption;
 mod attempt;
 mod claim;
 mod climb;

@@ -1,7 +1,7 @@
 //! Which topics a consumer reads now. Patterns are matched here rather than by the client, so
 //! that they mean the same under every group protocol and never match our own topics.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -36,6 +36,8 @@ struct Planner<'c> {
     destinations: Destinations,
     /// Every topic's name: as of the start, or for a pattern as of now.
     listing: Option<Arc<[String]>>,
+    /// The topics that a pattern has matched so far.
+    matched: HashSet<String>,
     /// What is amiss, and when it was last logged.
     complaints: HashMap<String, Instant>,
 }
@@ -45,8 +47,8 @@ pub(super) async fn keep_planning(
     consumer: &Consumer,
     plans: &watch::Sender<Option<Plan>>,
 ) -> Error {
-    let (destinations, listing, complaints) = Default::default();
-    let mut planner = Planner { consumer, destinations, listing, complaints };
+    let (destinations, listing, matched, complaints) = Default::default();
+    let mut planner = Planner { consumer, destinations, listing, matched, complaints };
     loop {
         let former = plans.borrow().clone();
         let complete = match planner.plan(former.as_ref()).await {
@@ -117,6 +119,7 @@ impl Planner<'_> {
             _ => self.listing.insert(cluster.topics().await?).clone(),
         };
         let sources = consumer.sources(&listing);
+        self.name_those_passed_over(&listing, &sources);
         sources.iter().for_each(|source| _ = cluster.create_embedded(source, EMBEDDED_PARTITIONS));
         let tiers: Vec<_> = sources.iter().map(|source| consumer.tiers(source, &listing)).collect();
         let dead_letters =
@@ -160,7 +163,10 @@ impl Planner<'_> {
                 .chain([(source.clone(), None)]);
             for (topic, tier) in roles {
                 let role = Role { source: source.as_str().into(), tier };
-                plan.topics.extend(existing.get(&topic).map(|&info| (topic, (role, info))));
+                // One broker may not know a topic for a moment, which is no reason to rebalance.
+                let last_seen = former.and_then(|former| Some(former.topics.get(&topic)?.1));
+                let info = existing.get(&topic).copied().or(last_seen);
+                plan.topics.extend(info.map(|info| (topic, (role, info))));
             }
         }
         if sources.is_empty() {
@@ -201,6 +207,29 @@ impl Planner<'_> {
             taken.entry(settings.name.clone()).or_default().insert(source.into());
         }
         self.destinations.prepare(self.consumer, source, existing).await
+    }
+
+    /// Says once which topics a pattern matches but does not read, other than its own.
+    fn name_those_passed_over(&mut self, listing: &[String], sources: &[String]) {
+        let consumer = self.consumer;
+        let Subscription::Pattern(_, pattern) = &consumer.settings.subscription else { return };
+        let is_own = |topic: &String, source: &String| {
+            let Settings { tier_names, group, .. } = &*consumer.settings;
+            tier_names.delay_of(topic, source, group).is_some()
+                || consumer.settings.dead_letter_topic(source).as_ref() == Some(topic)
+        };
+        for topic in
+            listing.iter().filter(|topic| pattern.is_match(topic) && !topic.starts_with("__"))
+        {
+            if self.matched.insert(topic.clone())
+                && !sources.iter().any(|source| source == topic || is_own(topic, source))
+            {
+                info!(
+                    consumer = consumer.name(),
+                    "not reading {topic}, which is named like a retry or dead-letter topic"
+                );
+            }
+        }
     }
 
     fn complain(&mut self, text: String) {

@@ -114,15 +114,19 @@ impl Service {
             .build();
         let runtime = runtime.map_err(|error| Error::system("start a runtime", &error))?;
         let control = move || {
-            runtime.spawn(beside);
-            runtime.block_on(join_all(supervised.into_iter().map(|consumer| async {
+            let supervisors = supervised.into_iter().map(|consumer| async {
                 if let Err(error) = tokio::spawn(supervise(consumer)).await {
                     failing.fail(Error::new(
                         ErrorKind::System,
                         format!("a supervisor failed: {error}"),
                     ));
                 }
-            })));
+            });
+            runtime.block_on(async {
+                // First, so that a signal is heeded however long the clients take to make.
+                tokio::spawn(beside);
+                join_all(supervisors).await;
+            });
             // A call to a broker that is gone may still be blocking.
             runtime.shutdown_background();
             info!("stopped");

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -12,19 +12,18 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::claim::{Claim, Ending, Role};
+use super::adoption::Reset;
+use super::claim::{Claim, Role};
 use super::commits::Committer;
 use super::consumer::Consumer;
 use super::drain::Parting;
 use super::plan::Plan;
 use super::starts::{Beginning, Unknown};
-use super::tier::Arrival;
 use crate::clients::rdkafka::{GroupEvent, Member};
-use crate::contracts::fetch::{Feed, Fetched, Fetcher};
 use crate::decisions::checkpoint::Checkpoint;
 use crate::words::error::{Error, ErrorKind};
 use crate::words::failure::Rebalance;
-use crate::words::topic::{Position, TopicId, TopicPartition, list};
+use crate::words::topic::{TopicId, TopicPartition, list};
 
 /// How long leaving the group is waited for.
 const CLOSE_LIMIT: Duration = Duration::from_secs(2);
@@ -35,9 +34,16 @@ pub(super) struct Owned {
     pub claim: Arc<Claim>,
     pub topic_id: Option<TopicId>,
     /// What the broker is known to have stored, or what needs no storing.
-    pub committed: Checkpoint,
+    pub committed: Option<Checkpoint>,
     /// Its offsets are no longer ours to commit.
     pub void: bool,
+}
+
+impl Owned {
+    /// Has the next commit include this partition, whether it has moved or not.
+    pub(super) fn doubt_commit(&mut self) {
+        self.committed = None;
+    }
 }
 
 pub(super) struct Session {
@@ -45,11 +51,13 @@ pub(super) struct Session {
     pub member: Member,
     pub owned: Mutex<BTreeMap<TopicPartition, Owned>>,
     pub committer: Committer,
-    /// Claims that must be made anew, each with the offset from which its records are void.
-    pub resets: UnboundedSender<(Arc<Claim>, i64)>,
+    /// Claims that must be made anew.
+    pub resets: UnboundedSender<(Arc<Claim>, Reset)>,
     /// Kept after a topic has left the plan, since an assignment may still name it.
-    roles: Mutex<BTreeMap<String, Role>>,
+    pub roles: Mutex<BTreeMap<String, Role>>,
     joined: AtomicBool,
+    /// It has subscribed, and has heard nothing from the group yet.
+    pub joining: AtomicBool,
 }
 
 /// Runs one member until `stop` fires or its client fails, and then leaves the group.
@@ -61,8 +69,8 @@ pub(super) async fn run(
 ) -> Result<(), Error> {
     let (member, mut events) = Member::new(&consumer.cluster, &consumer.settings.group, instance)?;
     let (resets, reset_requests) = unbounded_channel();
-    let (owned, committer, roles, joined) = Default::default();
-    let session = Session { consumer, member, owned, committer, resets, roles, joined };
+    let (owned, committer, roles, joined, joining) = Default::default();
+    let session = Session { consumer, member, owned, committer, resets, roles, joined, joining };
     let life = async {
         let result = tokio::select! {
             biased;
@@ -88,7 +96,7 @@ impl Session {
     async fn follow(
         &self,
         events: &mut UnboundedReceiver<GroupEvent>,
-        mut resets: UnboundedReceiver<(Arc<Claim>, i64)>,
+        mut resets: UnboundedReceiver<(Arc<Claim>, Reset)>,
         mut plans: watch::Receiver<Option<Plan>>,
     ) -> Error {
         let mut plan = Plan::default();
@@ -97,7 +105,7 @@ impl Session {
         loop {
             let step = tokio::select! {
                 event = events.recv() => self.on_event(event, &plan).await,
-                Some((claim, void_from)) = resets.recv() => self.reset(&claim, void_from, &plan).await,
+                Some((claim, cause)) = resets.recv() => self.reset(&claim, cause, &plan).await,
                 // Under KIP-848 a member that gets no partition is told nothing. Looking twice
                 // gives an assignment that is on its way the time to arrive first.
                 () = sleep(LOOK_AGAIN), if !self.joined.load(Ordering::Relaxed) => {
@@ -128,17 +136,19 @@ impl Session {
                 .get(claim.partition.topic())
                 .is_some_and(|(_, info)| info.id != *topic_id)
             {
-                _ = self.resets.send((claim.clone(), i64::MAX));
+                _ = self.resets.send((claim.clone(), Reset::MadeAgain));
             }
         }
         if former.topics.keys().eq(plan.topics.keys()) {
             return Ok(());
         }
+        self.joining.fetch_or(former.topics.is_empty(), Ordering::Relaxed);
         self.member.subscribe(plan.topics.keys().cloned().collect()).await
     }
 
     async fn on_event(&self, event: Option<GroupEvent>, plan: &Plan) -> Result<(), Error> {
         let (consumer, functions) = (&self.consumer, &self.consumer.settings.functions);
+        self.joining.store(false, Ordering::Relaxed);
         match event.ok_or_else(|| Error::kafka("the Kafka client ended"))? {
             GroupEvent::Failed(error) => return Err(error),
             GroupEvent::Assigned(partitions) => {
@@ -170,7 +180,7 @@ impl Session {
         Ok(())
     }
 
-    async fn insist_on_beginnings(
+    pub(super) async fn insist_on_beginnings(
         &self,
         partitions: &[TopicPartition],
         plan: &Plan,
@@ -189,107 +199,11 @@ impl Session {
         }
     }
 
-    fn adopt(&self, partition: TopicPartition, Beginning { topic_id, stored }: Beginning) {
-        let role = self.roles.lock().get(partition.topic()).cloned();
-        let role = role.unwrap_or_else(|| Role { source: partition.topic.clone(), tier: None });
-        let claim = Claim::new(partition.clone(), role);
-        let from = stored.as_ref().map(|stored| stored.position);
-        let committed =
-            stored.unwrap_or_else(|| Checkpoint::at(Position { offset: 0, epoch: None }, topic_id));
-        self.consumer.add_claim(&claim, committed.clone());
-        self.member.start(partition.clone(), from, self.feed(&claim));
-        self.owned.lock().insert(partition, Owned { claim, topic_id, committed, void: false });
-    }
-
-    fn feed(&self, claim: &Arc<Claim>) -> Feed {
-        let (consumer, claim, resets) = (self.consumer.clone(), claim.clone(), self.resets.clone());
-        let account = consumer.pool.open_account(claim.role.tier);
-        let waiting_room = claim.role.tier.filter(|_| !consumer.commons.skip_delays).map(|delay| {
-            let (room, arrivals) = unbounded_channel();
-            let admitting = consumer.clone().admit_when_due(claim.clone(), delay, arrivals);
-            tokio::spawn(claim.token(Ending::Leaving).clone().run_until_cancelled_owned(admitting));
-            room
-        });
-        let waits = waiting_room.is_some();
-        let deliver = move |fetched| {
-            let arrival = match fetched {
-                Fetched::Run(run) => Arrival::Records(run.into()),
-                Fetched::Advanced(offset) => Arrival::Advanced(offset),
-                Fetched::Rewound(offset) => return drop(resets.send((claim.clone(), offset))),
-                Fetched::Gap(gone) => {
-                    let (partition, count) = (&claim.partition, gone.end.abs_diff(gone.start));
-                    warn!(
-                        consumer = consumer.name(),
-                        "{partition} lost offsets {} to {} to retention before they were read",
-                        gone.start,
-                        gone.end - 1
-                    );
-                    consumer.pool.count(|counts| counts.expired += count);
-                    Arrival::Advanced(gone.end)
-                }
-            };
-            match &waiting_room {
-                Some(room) => _ = room.send((Instant::now(), arrival)),
-                None => consumer.admit(&claim, arrival),
-            }
-        };
-        Feed { account, waits, deliver: Box::new(deliver) }
-    }
-
-    /// Replaces a claim whose log was truncated or made again, or whose worker died.
-    async fn reset(&self, claim: &Arc<Claim>, void_from: i64, plan: &Plan) -> Result<(), Error> {
-        let partition = &claim.partition;
-        let is_current =
-            self.owned.lock().get(partition).is_some_and(|owned| owned.claim.id == claim.id);
-        if !is_current {
-            return Ok(());
-        }
-        // The plan may have been older than the claim.
-        let now = self
-            .insist_on_beginnings(std::slice::from_ref(partition), plan)
-            .await?
-            .remove(0)
-            .topic_id;
-        let made_again =
-            self.owned.lock().get(partition).is_some_and(|owned| owned.topic_id != now);
-        if !made_again && void_from == i64::MAX && !claim.broken.load(Ordering::Relaxed) {
-            return Ok(());
-        }
-        let mut stored = self.withdraw(claim).await.filter(|_| !made_again);
-        if let Some(stored) = stored.as_mut().filter(|_| void_from < i64::MAX) {
-            *stored = Checkpoint::at(
-                Position { offset: stored.position.offset.min(void_from), epoch: None },
-                now,
-            );
-        }
-        let (consumer, at) =
-            (self.consumer.name(), stored.as_ref().map_or(0, |stored| stored.position.offset));
-        match (made_again, void_from) {
-            (true, _) => {
-                warn!(consumer, "{partition} was made again, and is read from its earliest record")
-            }
-            (_, i64::MAX) => warn!(
-                consumer,
-                "a task died with records of {partition}, which is read again from {at}"
-            ),
-            _ => warn!(
-                consumer,
-                "{partition} was truncated or its offset is out of range; it is read again from {at}"
-            ),
-        }
-        self.adopt(partition.clone(), Beginning { topic_id: now, stored });
-        // What the broker has stored may lie beyond this, and must be replaced.
-        self.owned
-            .lock()
-            .entry(partition.clone())
-            .and_modify(|owned| owned.committed.position.offset = -1);
-        Ok(())
-    }
-
     fn set_joined(&self, joined: bool) {
         match (self.joined.swap(joined, Ordering::Relaxed), joined) {
             (false, true) => {
                 self.consumer.joined.fetch_add(1, Ordering::Relaxed);
+                self.joining.store(false, Ordering::Relaxed);
                 self.consumer.starting_up.store(false, Ordering::Relaxed);
             }
             (true, false) => _ = self.consumer.joined.fetch_sub(1, Ordering::Relaxed),

@@ -127,7 +127,8 @@ impl Team {
 
         self.members.iter().for_each(|member| member.process.signal("TERM"));
         for member in self.members.iter_mut().chain(&mut self.leavers) {
-            assert!(member.process.wait().success(), "a member failed");
+            let status = member.process.wait();
+            assert!(status.success(), "process {} ended with {status}", member.process.id());
         }
         self.sample_commits();
         self.evidence(&log, stuck, freed)

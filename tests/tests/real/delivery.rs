@@ -173,6 +173,22 @@ fn a_client_that_fails_for_good_is_restarted() {
 }
 
 #[test]
+fn a_shutdown_in_the_middle_of_joining_leaves_no_member_behind() {
+    let scene = Scene::new(1);
+    for millis in (0..120).step_by(3) {
+        let service = scene.start(&[
+            ("kafka.session.timeout.ms", "600000"),
+            ("kafka.max.poll.interval.ms", "600000"),
+        ]);
+        std::thread::sleep(std::time::Duration::from_millis(millis));
+        service.stop();
+    }
+    scene.send(0, ["ok"]);
+    let _service = scene.start(&[]);
+    eventually!(scene.committed() == [1]);
+}
+
+#[test]
 fn instances_are_members_of_their_own_even_when_one_has_no_partition() {
     for protocol in ["classic", "consumer"] {
         let scene = Scene::new(2);

@@ -68,6 +68,7 @@ fn a_pattern_finds_new_topics_but_never_retry_or_dead_letter_topics() {
     let (pattern, later) = (format!("{}.*", scene.name), format!("{}-later", scene.name));
     scene.kafka.create(&format!("x{}", scene.name), 1, &[]);
     scene.kafka.send(&format!("x{}", scene.name), [Message::to(0, "ok")]);
+    scene.kafka.create(&format!("{}-foreign.DLQ", scene.name), 1, &[]);
     scene.send(0, ["fail"]);
     let service = scene.start(&[("pattern", &pattern), ("retry_topics", "100ms"), ("dlq", "true")]);
     eventually!(service.status().counts.dead_letters == 1);
@@ -79,6 +80,7 @@ fn a_pattern_finds_new_topics_but_never_retry_or_dead_letter_topics() {
     let topics: Vec<_> = scene.journal.all("begin").into_iter().map(|line| line.topic).collect();
     assert_eq!(topics, [&*scene.name, &scene.name, &later, &later]);
     assert_eq!(service.status().partitions.len(), 4);
+    assert_eq!(logs::with(&[&scene.name, "not reading"]).len(), 1);
 }
 
 #[test]
@@ -122,6 +124,24 @@ fn a_topic_made_again_under_a_running_consumer_skips_nothing() {
         eventually!(since().map(|line| line.place).collect::<BTreeSet<_>>().len() == 20);
         eventually!(scene.committed() == [20]);
     }
+}
+
+#[test]
+fn a_topic_made_again_just_before_a_hand_over_skips_nothing() {
+    let scene = Scene::new(2);
+    let first = scene.start(&[("start", "latest")]).ready();
+    scene.fill(2, 1, "ok");
+    eventually!(scene.committed() == [1, 1]);
+    first.0.pause(&scene.name).unwrap();
+    scene.kafka.delete(&scene.name);
+    scene.kafka.create(&scene.name, 2, &[]);
+    scene.fill(2, 1, "ok");
+    // The deletion may have cost it its partitions for a moment.
+    eventually!(first.status().partitions.len() == 2);
+    first.stop();
+
+    let _second = scene.start(&[("start", "latest")]);
+    eventually!(scene.journal.count("accept") == 4);
 }
 
 #[test]

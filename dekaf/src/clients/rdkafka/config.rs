@@ -191,6 +191,9 @@ fn check_property(name: &str, value: &str) -> Result<(), String> {
                 .into(),
         );
     }
+    if name == "sasl.jaas.config" {
+        return Err("only Java has this; set `sasl.username` and `sasl.password` instead".into());
+    }
     match ClientConfig::new().set(name, value).create_native_config() {
         Ok(_) => Ok(()),
         Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => {

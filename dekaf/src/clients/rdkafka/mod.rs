@@ -16,6 +16,7 @@ mod messages;
 mod mock;
 mod offsets;
 mod producer;
+mod pump;
 mod reach;
 mod reader;
 

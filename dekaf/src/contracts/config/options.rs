@@ -62,13 +62,13 @@ impl Options {
     }
 
     /// Consumes every topic whose whole name matches this regular expression.
-    pub fn pattern(self, pattern: &str) -> Self {
-        self.set("pattern", pattern)
+    pub fn pattern(self, pattern: impl AsRef<str>) -> Self {
+        self.set("pattern", pattern.as_ref())
     }
 
     /// The consumer group.
-    pub fn group(self, group: &str) -> Self {
-        self.set("group", group)
+    pub fn group(self, group: impl AsRef<str>) -> Self {
+        self.set("group", group.as_ref())
     }
 
     /// Any key that a `[consumers.<name>]` table takes, such as `"retry.attempts"` or

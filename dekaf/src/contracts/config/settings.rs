@@ -217,7 +217,8 @@ impl Settings {
     pub(crate) fn failure_path(&self) -> String {
         let mut steps = match self.in_place() {
             InPlace::Never => Vec::new(),
-            InPlace::Fixed { attempts, .. } => vec![format!("{} calls in place", attempts.max(1))],
+            InPlace::Fixed { attempts: 0 | 1, .. } => Vec::new(),
+            InPlace::Fixed { attempts, .. } => vec![format!("{attempts} calls in place")],
             InPlace::Custom => vec!["the retry policy".into()],
         };
         steps.extend(self.tiers.iter().map(|&delay| format!("retry topic {}", spell(delay))));

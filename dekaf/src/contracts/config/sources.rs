@@ -81,7 +81,14 @@ pub(super) fn environment(
 ) -> Result<Vec<Entry>, Error> {
     let shout = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric(), "_").to_uppercase();
     let spell = |path: &str| {
-        format!("{PREFIX}{}", path.split('.').map(shout).collect::<Vec<_>>().join("__"))
+        let table =
+            ["kafka.", "producer."].iter().find_map(|table| Some(path.find(table)? + table.len()));
+        let (tables, property) = path.split_at(table.unwrap_or(path.len()));
+        format!(
+            "{PREFIX}{}{}",
+            tables.split('.').map(shout).collect::<Vec<_>>().join("__"),
+            shout(property)
+        )
     };
     let read = |(variable, value): &(String, String)| {
         let mut rest = variable[PREFIX.len()..].to_lowercase();
@@ -225,8 +232,16 @@ fn entry(
 fn neighbours(prefix: &str, key: &str, names: &[&str]) -> Vec<String> {
     let under = |prefix: String| keys::names().map(move |name| format!("{prefix}{name}"));
     let mut known = Vec::new();
-    if let Some((_, property)) = key.split_once('.').filter(|(_, rest)| rest.contains('.')) {
-        known.extend(["kafka", "producer"].map(|table| format!("{prefix}{table}.{property}")));
+    // A client property, whose table is misspelt, joined to it or left out.
+    let property =
+        key.split_once(['.', '_']).map(|(_, rest)| rest).filter(|rest| rest.contains(['.', '_']));
+    for table in ["kafka", "producer"] {
+        known.extend(
+            property.map(|property| format!("{prefix}{table}.{}", property.replace('_', "."))),
+        );
+    }
+    if ["sasl.", "ssl.", "security."].iter().any(|family| key.starts_with(family)) {
+        return vec![format!("{prefix}kafka.{key}")];
     }
     if !prefix.is_empty() {
         known.extend(under(prefix.into()));

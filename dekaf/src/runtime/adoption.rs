@@ -1,0 +1,128 @@
+//! Making a claim for a partition, feeding it, and making it anew when its log changes.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::mpsc::unbounded_channel;
+use tracing::warn;
+
+use super::claim::{Claim, Ending, Role};
+use super::plan::Plan;
+use super::session::{Owned, Session};
+use super::starts::Beginning;
+use super::tier::Arrival;
+use crate::contracts::fetch::{Feed, Fetched, Fetcher};
+use crate::decisions::checkpoint::Checkpoint;
+use crate::words::error::Error;
+use crate::words::topic::{Position, TopicPartition};
+
+/// Why a claim must be made anew.
+#[derive(Clone, Copy)]
+pub(super) enum Reset {
+    /// Its topic seems to have another id now.
+    MadeAgain,
+    /// What was read from this offset on is void.
+    Rewound(i64),
+    /// A worker died with some of its records.
+    Broken,
+}
+
+impl Session {
+    pub(super) fn adopt(
+        &self,
+        partition: TopicPartition,
+        Beginning { topic_id, stored }: Beginning,
+    ) {
+        let role = self.roles.lock().get(partition.topic()).cloned();
+        let role = role.unwrap_or_else(|| Role { source: partition.topic.clone(), tier: None });
+        let claim = Claim::new(partition.clone(), role);
+        let from = stored.as_ref().map(|stored| stored.position);
+        let committed =
+            stored.unwrap_or_else(|| Checkpoint::at(Position { offset: 0, epoch: None }, topic_id));
+        self.consumer.add_claim(&claim, committed.clone());
+        self.member.start(partition.clone(), from, self.feed(&claim));
+        self.owned
+            .lock()
+            .insert(partition, Owned { claim, topic_id, committed: Some(committed), void: false });
+    }
+
+    fn feed(&self, claim: &Arc<Claim>) -> Feed {
+        let (consumer, claim, resets) = (self.consumer.clone(), claim.clone(), self.resets.clone());
+        let account = consumer.pool.open_account(claim.role.tier);
+        let waiting_room = claim.role.tier.filter(|_| !consumer.commons.skip_delays).map(|delay| {
+            let (room, arrivals) = unbounded_channel();
+            let admitting = consumer.clone().admit_when_due(claim.clone(), delay, arrivals);
+            tokio::spawn(claim.token(Ending::Leaving).clone().run_until_cancelled_owned(admitting));
+            room
+        });
+        let waits = waiting_room.is_some();
+        let deliver = move |fetched| {
+            let arrival = match fetched {
+                Fetched::Run(run) => Arrival::Records(run.into()),
+                Fetched::Advanced(offset) => Arrival::Advanced(offset),
+                Fetched::Rewound(offset) => {
+                    return drop(resets.send((claim.clone(), Reset::Rewound(offset))));
+                }
+                Fetched::Gap(gone) => {
+                    let (partition, count) = (&claim.partition, gone.end.abs_diff(gone.start));
+                    warn!(
+                        consumer = consumer.name(),
+                        "{partition} lost offsets {} to {} to retention before they were read",
+                        gone.start,
+                        gone.end - 1
+                    );
+                    consumer.pool.count(|counts| counts.expired += count);
+                    Arrival::Advanced(gone.end)
+                }
+            };
+            match &waiting_room {
+                Some(room) => _ = room.send((Instant::now(), arrival)),
+                None => consumer.admit(&claim, arrival),
+            }
+        };
+        Feed { account, waits, deliver: Box::new(deliver) }
+    }
+
+    /// Replaces a claim whose log was truncated or made again, or whose worker died.
+    pub(super) async fn reset(
+        &self,
+        claim: &Arc<Claim>,
+        cause: Reset,
+        plan: &Plan,
+    ) -> Result<(), Error> {
+        let partition = &claim.partition;
+        let is_current =
+            self.owned.lock().get(partition).is_some_and(|owned| owned.claim.id == claim.id);
+        if !is_current {
+            return Ok(());
+        }
+        // The plan may have been older than the claim.
+        let now = self
+            .insist_on_beginnings(std::slice::from_ref(partition), plan)
+            .await?
+            .remove(0)
+            .topic_id;
+        let made_again =
+            self.owned.lock().get(partition).is_some_and(|owned| owned.topic_id != now);
+        let why = match cause {
+            _ if made_again => "was made again",
+            Reset::MadeAgain => return Ok(()),
+            Reset::Rewound(_) => "was truncated, or its offset is out of range",
+            Reset::Broken => "had records in a task that died",
+        };
+        let mut stored = self.withdraw(claim).await.filter(|_| !made_again);
+        if let (Some(stored), Reset::Rewound(void_from)) = (&mut stored, cause) {
+            let offset = stored.position.offset.min(void_from);
+            *stored = Checkpoint::at(Position { offset, epoch: None }, now);
+        }
+        let offset = stored.as_ref().map_or(0, |stored| stored.position.offset);
+        warn!(
+            consumer = self.consumer.name(),
+            "{partition} {why}; it is read again from offset {offset}"
+        );
+        self.adopt(partition.clone(), Beginning { topic_id: now, stored });
+        // What the broker has stored may lie beyond this, and must be replaced.
+        self.owned.lock().entry(partition.clone()).and_modify(Owned::doubt_commit);
+        Ok(())
+    }
+}
