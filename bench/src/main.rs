@@ -58,16 +58,21 @@ fn compare(mut names: Vec<String>) -> anyhow::Result<()> {
     let kafka =
         Client::new(&own.or_else(|| started.as_ref().map(Kafka::address)).unwrap_or_default());
 
-    println!("| Workload | Contender | Records a second | dekaf is | CPU a record | Peak memory |");
-    println!("|---|---|--:|--:|--:|--:|");
-    for workload in TIMED.iter().filter(is_chosen) {
+    for (at, workload) in TIMED.iter().filter(is_chosen).enumerate() {
+        if at == 0 {
+            println!(
+                "| Workload | Contender | Records a second | dekaf is | CPU a record | Peak memory |"
+            );
+            println!("|---|---|--:|--:|--:|--:|");
+        }
         prepare(workload, &kafka)?;
         race(workload, &field(workload), kafka.address())?;
     }
-    println!(
-        "\n| Workload | Memory at 10 s | At 30 s | Peak | Share of a core |\n|---|--:|--:|--:|--:|"
-    );
-    for workload in WATCHED.iter().filter(is_chosen) {
+    for (at, workload) in WATCHED.iter().filter(is_chosen).enumerate() {
+        if at == 0 {
+            println!("\n| Workload | Memory at 10 s | At 30 s | Peak | Share of a core |");
+            println!("|---|--:|--:|--:|--:|");
+        }
         prepare(workload, &kafka)?;
         let [early, late, peak, cpu] =
             measure::watch(&Contender::Dekaf.start(workload, kafka.address())?)?;
