@@ -10,6 +10,8 @@ use crate::workloads::Workload;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Contender {
     Dekaf,
+    /// dekaf without the workload's settings, to show what they cost.
+    Plain,
     ByHand,
     Ruststream,
     ParallelConsumer,
@@ -28,6 +30,7 @@ impl Contender {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Dekaf => "dekaf",
+            Self::Plain => "dekaf without it",
             Self::ByHand => "hand-written loop",
             Self::Ruststream => "ruststream",
             Self::ParallelConsumer => "Parallel Consumer",
@@ -36,7 +39,7 @@ impl Contender {
 
     pub(crate) fn build(self) -> anyhow::Result<()> {
         let (folder, program, arguments) = match self {
-            Self::Dekaf | Self::ByHand => return Ok(()),
+            Self::Dekaf | Self::Plain | Self::ByHand => return Ok(()),
             Self::Ruststream => {
                 ("ruststream", "cargo", "build --quiet --release --locked --target-dir target")
             }
@@ -56,7 +59,7 @@ impl Contender {
 
     pub(crate) fn start(self, workload: &Workload, brokers: &str) -> anyhow::Result<Entrant> {
         let mut command = match self {
-            Self::Dekaf | Self::ByHand => Command::new(std::env::current_exe()?),
+            Self::Dekaf | Self::Plain | Self::ByHand => Command::new(std::env::current_exe()?),
             Self::Ruststream => {
                 Command::new(peer("ruststream").join("target/release/peer-ruststream"))
             }
@@ -66,7 +69,7 @@ impl Contender {
             ),
         };
         match self {
-            Self::Dekaf => command.arg("--as-dekaf"),
+            Self::Dekaf | Self::Plain => command.arg("--as-dekaf"),
             Self::ByHand => command.arg("--as-loop"),
             Self::Ruststream => &mut command,
             Self::ParallelConsumer => command.current_dir(peer("parallel-consumer")).args([

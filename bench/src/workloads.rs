@@ -2,7 +2,7 @@
 
 use dekaf_servers::{Client, Message};
 
-use crate::contenders::Contender::{self, ByHand, Dekaf, ParallelConsumer, Ruststream};
+use crate::contenders::Contender::{self, ByHand, Dekaf, ParallelConsumer, Plain, Ruststream};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Topic {
@@ -75,10 +75,15 @@ pub(crate) const TIMED: &[Workload] = &[
     Workload {
         name: "raw-with-ladder",
         settings: "retry.attempts=3 retry_topics=5s dlq=true",
-        contenders: &[Dekaf],
+        contenders: &[Dekaf, Plain],
         ..RAW
     },
-    Workload { name: "raw-with-timeout", settings: "timeout=30s", contenders: &[Dekaf], ..RAW },
+    Workload {
+        name: "raw-with-timeout",
+        settings: "timeout=30s",
+        contenders: &[Dekaf, Plain],
+        ..RAW
+    },
     Workload { name: "dlq-1%", settings: "one_in=100 dlq=true", ..FAILING },
     Workload { name: "dlq-100%", records: 300_000, settings: "one_in=1 dlq=true", ..FAILING },
     Workload {
