@@ -93,7 +93,7 @@ impl Worker {
         };
         // A harness skips long delays, but records that are sent together should meet.
         let cap =
-            if consumer.commons.skip_delays { Duration::from_millis(100) } else { Duration::MAX };
+            if consumer.commons.skip_delays { Duration::from_millis(500) } else { Duration::MAX };
         unless(
             &claims,
             Ending::Leaving,

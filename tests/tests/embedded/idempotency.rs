@@ -62,7 +62,7 @@ async fn once_each(batch: Batch<&str>, notes: State<Notes>) -> Vec<Ack> {
 #[tokio::test]
 async fn a_batch_holds_each_key_once() {
     let (service, notes) = run::<once_each>(
-        options(&[("dlq", "true"), ("auto_start", "false")])
+        options(&[("dlq", "true"), ("auto_start", "false"), ("batch.linger", "1m")])
             .idempotent::<MemoryStore, _>(first_word),
     );
     let harness = Harness::start(service.state(MemoryStore::new(9))).await;

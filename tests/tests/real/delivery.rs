@@ -35,24 +35,24 @@ fn a_failing_record_is_called_three_times_then_dead_lettered_and_sigterm_ends_cl
 #[test]
 fn kill_9_in_mid_stream_loses_nothing() {
     let scene = Scene::new(4);
-    scene.fill(4, 1_500, "sleep 1");
+    scene.fill(4, 2_500, "sleep 1");
     for reached in [500, 3_000, 4_500] {
         let _killed = scene.spawn(SERVICE, &QUICK_SESSION);
         eventually!(scene.journal.accepted().len() >= reached);
     }
     let (accepted, committed) = (scene.journal.accepted(), scene.committed());
-    assert!(accepted.len() < 6_000, "the last kill came too late to show anything");
+    assert!(accepted.len() < 10_000, "the last kill came too late to show anything");
     for (partition, end) in (0..).zip(committed) {
         assert!((0..end).all(|offset| accepted.contains(&(partition, offset))));
     }
     let mut last = scene.spawn(SERVICE, &QUICK_SESSION);
-    eventually!(scene.journal.accepted().len() == 6_000);
+    eventually!(scene.journal.accepted().len() == 10_000);
     last.terminate();
 }
 
 fn joining_leaving_and_sigterm_repeat_nothing(protocol: &[(&str, &str)]) {
     let scene = Scene::new(4);
-    scene.fill(4, 2_000, "sleep 5");
+    scene.fill(4, 2_000, "sleep 10");
     let settings = [protocol, &[("shutdown.timeout", "1s")]].concat();
     let handled_by =
         |id| scene.journal.all("accept").iter().filter(|line| line.process == id).count();
