@@ -130,8 +130,8 @@ fn a_topic_made_again_under_a_running_consumer_skips_nothing() {
 fn a_topic_made_again_just_before_a_hand_over_skips_nothing() {
     let scene = Scene::new(2);
     let first = scene.start(&[("start", "latest")]).ready();
-    scene.fill(2, 1, "ok");
-    eventually!(scene.committed() == [1, 1]);
+    // At offset 0 nothing is out of range, so only the last commit can tell the next member.
+    assert_eq!(scene.committed(), [0, 0]);
     first.0.pause(&scene.name).unwrap();
     scene.kafka.delete(&scene.name);
     scene.kafka.create(&scene.name, 2, &[]);
@@ -141,7 +141,7 @@ fn a_topic_made_again_just_before_a_hand_over_skips_nothing() {
     first.stop();
 
     let _second = scene.start(&[("start", "latest")]);
-    eventually!(scene.journal.count("accept") == 4);
+    eventually!(20, scene.journal.count("accept") == 2);
 }
 
 #[test]
