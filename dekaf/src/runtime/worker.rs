@@ -88,7 +88,14 @@ impl Worker {
                 holder
             });
             let is_abandoned = interrupt.load(Ordering::Relaxed) && claim.is(Ending::Abandoned);
-            if is_abandoned { Poll::Ready((0, None)) } else { Poll::Pending }
+            if !is_abandoned {
+                return Poll::Pending;
+            }
+            // What the pass accepted stays finished. Its last record is never among that, which
+            // matters in key order, where the progress is also other lanes'.
+            let (entries, reached) = (part.records.entries(), progress.load(Ordering::Acquire));
+            let before_last = &entries[..entries.len() - 1];
+            Poll::Ready((before_last.partition_point(|entry| entry.offset < reached), None))
         })
         .await;
         drop(pass);

@@ -61,3 +61,36 @@ async fn shutdown_on_ends_the_run() {
     let signal = tokio::time::sleep(Duration::from_millis(50));
     run::<dormant>(options(&[])).0.brokers("embedded").shutdown_on(signal).await.unwrap();
 }
+
+#[dekaf::handler]
+async fn hangs_once(value: &str, notes: State<Notes>) {
+    let is_first_time = !notes.all().iter().any(|note| note == value);
+    notes.add(value);
+    if value == "hang" && is_first_time {
+        std::future::pending::<()>().await;
+    }
+}
+
+#[tokio::test]
+async fn abandoning_a_call_repeats_nothing_that_finished_just_before_it() {
+    // It outlasts the commit interval, so a commit is made after the call has been dropped.
+    async fn linger(_: Rebalance) {
+        tokio::time::sleep(Duration::from_millis(1_500)).await;
+    }
+    let settings = options(&[("shutdown.timeout", "0s"), ("auto_start", "false")]);
+    let (harness, notes) = start::<hangs_once>(settings.on_revoke(linger)).await;
+    // One batch, so that the records reach the handler in slices and not one by one.
+    let values = ["1", "2", "3", "4", "5", "6", "7", "8", "hang"];
+    send(&harness, &["0"]).await;
+    let batch = values.map(|value| dekaf_servers::Message::to(0, value));
+    let client = dekaf_servers::Client::new(harness.address());
+    harness.handle().start("it").unwrap();
+    harness.settled().await;
+    client.send_with(&[("enable.idempotence", "false"), ("linger.ms", "200")], "in", batch);
+    until(|| notes.all().len() == 10).await;
+
+    harness.handle().stop("it").await.unwrap();
+    harness.handle().start("it").unwrap();
+    harness.settled().await;
+    assert_eq!(notes.all(), [&["0"], &values[..], &["hang"]].concat());
+}
