@@ -54,7 +54,7 @@ fn compare(mut names: Vec<String>) -> anyhow::Result<()> {
     Contender::PEERS.into_iter().filter(needed).try_for_each(Contender::build)?;
 
     let own = std::env::var(OWN_BROKERS).ok();
-    let started = own.is_none().then(Kafka::start_for_benchmarks);
+    let started = own.is_none().then(|| Kafka::start_for_benchmarks(1));
     let kafka =
         Client::new(&own.or_else(|| started.as_ref().map(Kafka::address)).unwrap_or_default());
 

@@ -58,9 +58,9 @@ impl Kafka {
         Self::start_with(count, true)
     }
 
-    /// One broker whose JVM is set for speed, not for a quick start.
-    pub fn start_for_benchmarks() -> Self {
-        Self::start_with(1, false)
+    /// Likewise, with JVMs that are set for speed and not for a quick start.
+    pub fn start_for_benchmarks(count: usize) -> Self {
+        Self::start_with(count, false)
     }
 
     fn start_with(count: usize, quick_start: bool) -> Self {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::properties;
-use super::settings::{Settings, Start, Subscription};
+use super::settings::{FetcherKind, Settings, Start, Subscription};
 use super::value::{self, Value};
 use crate::decisions::lanes::Order;
 use crate::decisions::names::{DeadLetterName, TierNames};
@@ -31,6 +31,7 @@ const KEYS: &[(&str, Setter)] = keys! {|s, v|
     "concurrency" => s.concurrency = v.number(1)? as usize,
     "instances" => s.instances = instances(v)?,
     "prefetch" => s.prefetch = v.number(1)? as usize,
+    "fetcher" => s.fetcher = v.one_of(FETCHERS)?,
     "batch.size" => s.batch_size = v.number(1)? as usize,
     "batch.linger" => s.batch_linger = v.duration()?,
     "timeout" => s.timeout = v.unless_off(Value::positive_duration)?,
@@ -64,6 +65,11 @@ const KEYS: &[(&str, Setter)] = keys! {|s, v|
 
 const ORDERS: &[(&str, Order)] =
     &[("partition", Order::Partition), ("key", Order::Key), ("none", Order::None)];
+const FETCHERS: &[(&str, Option<FetcherKind>)] = &[
+    ("auto", None),
+    ("direct", Some(FetcherKind::Direct)),
+    ("librdkafka", Some(FetcherKind::Librdkafka)),
+];
 const DISPOSITIONS: &[(&str, Option<Disposition>)] = &[
     ("retry", Some(Disposition::Retry)),
     ("stop", Some(Disposition::Stop)),

@@ -34,6 +34,13 @@ pub(crate) enum Start {
     Offset(i64),
 }
 
+/// Who fetches a consumer's records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FetcherKind {
+    Direct,
+    Librdkafka,
+}
+
 /// A feature whose details are kept while it is off, so that a stronger source can turn it on.
 #[derive(Clone)]
 pub(crate) struct Switched<T> {
@@ -91,6 +98,8 @@ pub(crate) struct Settings {
     pub concurrency: usize,
     pub instances: usize,
     pub prefetch: usize,
+    /// `None` is the direct one wherever that can serve.
+    pub fetcher: Option<FetcherKind>,
     pub batch_size: usize,
     pub batch_linger: Duration,
     pub timeout: Option<Duration>,
@@ -130,6 +139,7 @@ impl Settings {
             concurrency: 64,
             instances: 1,
             prefetch: 200_000,
+            fetcher: None,
             batch_size: 500,
             batch_linger: millis(50),
             timeout: None,
