@@ -59,6 +59,7 @@ pub(crate) const CONSUMER: Group = Group {
         spec("concurrency", Kind::Count(1), "concurrency = 16"),
         spec("instances", Kind::Count(1), "instances = 2"),
         spec("prefetch", Kind::Count(1), "prefetch = 1000"),
+        spec("fetcher", Kind::Word(&["auto", "direct", "librdkafka"]), "fetcher = librdkafka"),
         spec("batch", Kind::Group(BATCH), r#"batch(size = 100, linger = "20ms")"#),
         spec("timeout", POSITIVE_DURATION, r#"timeout = "30s""#),
         spec("retry", Kind::Group(RETRY), r#"retry(attempts = 3, delay = "1s")"#),

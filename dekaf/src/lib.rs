@@ -58,6 +58,7 @@ pub use contracts::handler::{Handler, IntoOutcome};
 pub use contracts::hook::Hook;
 pub use contracts::idempotency;
 pub use contracts::layer::{BoxFuture, Call, Layer};
+pub use contracts::oauth::OAuthToken;
 #[cfg(feature = "postgres")]
 pub use contracts::postgres;
 pub use contracts::scope::Scope;

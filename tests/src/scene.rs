@@ -15,6 +15,14 @@ use crate::script::obey;
 /// Points the suite at brokers of your own. Tests that kill or log in to one still start theirs.
 const OWN_BROKERS: &str = "TEST_KAFKA_BROKERS";
 
+/// The fetcher that the suites run on, from `TEST_FETCHER`. It is always asked for by name, so
+/// that no test passes on the other one.
+pub fn fetcher() -> &'static str {
+    static NAME: LazyLock<String> =
+        LazyLock::new(|| std::env::var("TEST_FETCHER").unwrap_or("direct".into()));
+    &NAME
+}
+
 /// The broker that this process starts for its tests to share.
 pub fn started_kafka() -> &'static Kafka {
     static KAFKA: LazyLock<Kafka> = LazyLock::new(|| Kafka::start(1));
@@ -94,7 +102,8 @@ impl Scene {
 
     /// The scene's topic and group, with these settings.
     pub fn options(&self, settings: &[(&str, &str)]) -> Options {
-        let options = Options::new().topics([&self.name]).group(&self.name);
+        let options =
+            Options::new().topics([&self.name]).group(&self.name).set("fetcher", fetcher());
         settings.iter().fold(options, |options, (key, value)| options.set(key, *value))
     }
 
@@ -111,8 +120,12 @@ impl Scene {
 
     /// Starts `program`, the `service`, with these settings.
     pub fn spawn(&self, program: &str, settings: &[(&str, &str)]) -> Process {
-        let usual =
-            [("brokers", self.kafka.address()), ("topics", &self.name), ("group", &self.name)];
+        let usual = [
+            ("brokers", self.kafka.address()),
+            ("topics", &self.name),
+            ("group", &self.name),
+            ("fetcher", fetcher()),
+        ];
         let variable = |&(key, value): &(&str, &str)| {
             let name = match key.strip_prefix("kafka.") {
                 Some(property) => {

@@ -1,3 +1,4 @@
 //! What speaks to Kafka. No type of a client library leaves this tier.
 
+pub(crate) mod direct;
 pub(crate) mod rdkafka;

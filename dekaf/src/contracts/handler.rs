@@ -113,13 +113,15 @@ pub(crate) struct Pass<'r> {
     /// Set to the offset after each accepted record, for commits made meanwhile.
     pub progress: &'r AtomicI64,
     pub interrupt: &'r AtomicBool,
+    /// Set when the records behind the current one have been given to others.
+    pub narrowed: &'r AtomicBool,
 }
 
 impl Pass<'_> {
     async fn run<H: Handler>(self) -> (usize, Option<Outcome>) {
-        let Self { records, surroundings, progress, interrupt } = self;
+        let Self { records, surroundings, progress, interrupt, narrowed } = self;
         for (done, record) in records.records().enumerate() {
-            if interrupt.load(Ordering::Relaxed) {
+            if interrupt.load(Ordering::Relaxed) | narrowed.load(Ordering::Relaxed) {
                 return (done, None);
             }
             match H::call(Context { records: std::slice::from_ref(&record), surroundings }).await {

@@ -11,6 +11,7 @@ pub(crate) mod handler;
 pub(crate) mod hook;
 pub mod idempotency;
 pub(crate) mod layer;
+pub(crate) mod oauth;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 pub(crate) mod registry;

@@ -3,6 +3,10 @@
 //! A lane is a partition, a partition and a key, or a single record. Its records never run at
 //! once or out of order. Partitions take turns, and work leaves in parts: some records of one
 //! lane. A batch is several parts with one holder.
+//!
+//! Sorting records by key costs more than a very quick call does. So while no lane of a partition
+//! is busy, a part may be a stretch: consecutive records, which hold all of its lanes. A stretch
+//! is narrowed to one record before anything waits.
 
 use std::collections::VecDeque;
 
@@ -12,6 +16,7 @@ use super::checkpoint::Checkpoint;
 pub(crate) use super::partition::Holder;
 use super::partition::{LaneId, Partition};
 use crate::words::run::Slice;
+use crate::words::topic::Position;
 
 /// What never runs concurrently or out of order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +38,7 @@ pub(crate) struct Part<T> {
     pub finished: usize,
     /// A record was left, and the lane stays shut for the rest of this assignment.
     pub blocks: bool,
+    pub is_stretch: bool,
     claim: ClaimId,
     lane: LaneId,
 }
@@ -75,10 +81,10 @@ impl<T: Clone> Lanes<T> {
         self.change(claim, |slot| slot.partition.push(records));
     }
 
-    /// Notes that the log holds no more records below `offset`.
-    pub(crate) fn advance(&mut self, claim: ClaimId, offset: i64) {
+    /// Notes that the log holds no more records below a position.
+    pub(crate) fn advance(&mut self, claim: ClaimId, to: Position) {
         if let Some(slot) = self.slots.get_mut(&claim) {
-            slot.partition.advance(offset);
+            slot.partition.advance(to);
         }
     }
 
@@ -88,8 +94,13 @@ impl<T: Clone> Lanes<T> {
     }
 
     /// Takes up to `limit` records from the partition whose turn it is.
-    pub(crate) fn take(&mut self, limit: usize, holder: Holder) -> Option<Part<T>> {
-        let part = self.take_first_in_line(limit, holder)?;
+    pub(crate) fn take(
+        &mut self,
+        limit: usize,
+        may_stretch: bool,
+        holder: Holder,
+    ) -> Option<Part<T>> {
+        let part = self.take_first_in_line(limit, may_stretch, holder)?;
         self.line.rotate_left(1);
         Some(part)
     }
@@ -106,7 +117,7 @@ impl<T: Clone> Lanes<T> {
                 revisited += 1;
                 self.take_behind(part, holder)
             });
-            let more = behind.or_else(|| self.take_first_in_line(missing, holder));
+            let more = behind.or_else(|| self.take_first_in_line(missing, false, holder));
             let Some(part) = more else { return false };
             missing -= part.records.len();
             batch.push(part);
@@ -115,11 +126,18 @@ impl<T: Clone> Lanes<T> {
         true
     }
 
-    fn take_first_in_line(&mut self, limit: usize, holder: Holder) -> Option<Part<T>> {
+    fn take_first_in_line(
+        &mut self,
+        limit: usize,
+        may_stretch: bool,
+        holder: Holder,
+    ) -> Option<Part<T>> {
         loop {
             let claim = *self.line.front()?;
             if let Some(slot) = self.slots.get_mut(&claim) {
-                let taken = (!slot.halted).then(|| slot.partition.take(limit, holder)).flatten();
+                let taken = (!slot.halted)
+                    .then(|| slot.partition.take(limit, may_stretch, holder))
+                    .flatten();
                 if let Some((lane, records)) = taken {
                     return Some(slot.hand_out(claim, lane, records));
                 }
@@ -135,9 +153,35 @@ impl<T: Clone> Lanes<T> {
         Some(slot.hand_out(part.claim, part.lane, records))
     }
 
+    /// Ends a stretch of which `finished` records have finished and the next has begun. That
+    /// record is the part which takes its place, and the others are free again.
+    pub(crate) fn narrow(&mut self, stretch: &Part<T>, finished: usize) -> Part<T> {
+        let (mut records, mut lane) = (stretch.records.clone(), stretch.lane);
+        if !self.slots.contains_key(&stretch.claim) {
+            records.skip(finished);
+        }
+        self.change(stretch.claim, |slot| {
+            slot.partition.settle(&mut records, finished);
+            lane = slot.partition.narrow(records.clone());
+        });
+        let (tag, records) = (stretch.tag.clone(), records.split_front(1));
+        Part {
+            tag,
+            records,
+            finished: 0,
+            blocks: false,
+            is_stretch: false,
+            claim: stretch.claim,
+            lane,
+        }
+    }
+
     /// Takes the first unfinished record off `part`. Its fate is told to [`Lanes::answer`],
     /// which may be after the lane has moved on.
     pub(crate) fn detach(&mut self, part: &mut Part<T>) -> Slice {
+        if part.is_stretch {
+            *part = self.narrow(part, part.finished);
+        }
         let finished = std::mem::take(&mut part.finished);
         let Some(slot) = self.slots.get_mut(&part.claim) else {
             part.records.skip(finished);
@@ -203,6 +247,14 @@ impl<T: Clone> Lanes<T> {
 impl<T: Clone> Slot<T> {
     fn hand_out(&mut self, claim: ClaimId, lane: LaneId, records: Slice) -> Part<T> {
         self.out += 1;
-        Part { tag: self.tag.clone(), records, finished: 0, blocks: false, claim, lane }
+        Part {
+            tag: self.tag.clone(),
+            records,
+            finished: 0,
+            blocks: false,
+            is_stretch: self.partition.is_stretched(),
+            claim,
+            lane,
+        }
     }
 }

@@ -10,6 +10,7 @@ use super::checkpoint::Checkpoint;
 use super::lanes::Order;
 use super::window::Window;
 use crate::words::run::Slice;
+use crate::words::topic::Position;
 
 /// Behind this many records, a record will wait long enough to be copied out of its run.
 const LONG_QUEUE: usize = 16;
@@ -44,7 +45,9 @@ impl Lane {
 /// In partition order whole slices are handed out, and only records in trouble enter the
 /// window. In the other orders each record enters it as it leaves the intake.
 pub(super) struct Partition {
+    /// While a stretch is out this is partition order, and `usual_order` is the consumer's.
     order: Order,
+    usual_order: Order,
     hasher: foldhash::fast::RandomState,
     intake: VecDeque<Slice>,
     /// Only lanes that are held, blocked or have records waiting.
@@ -66,14 +69,25 @@ impl Partition {
         let (hasher, intake, lanes, ready) = Default::default();
         let window = Window::resume(from);
         let (fetched, handed_out, cursor) = (start, start, None);
-        Self { order, hasher, intake, lanes, ready, window, fetched, handed_out, cursor }
+        Self {
+            order,
+            usual_order: order,
+            hasher,
+            intake,
+            lanes,
+            ready,
+            window,
+            fetched,
+            handed_out,
+            cursor,
+        }
     }
 
     pub(super) fn push(&mut self, mut records: Slice) {
         let entries = records.entries();
         let (Some(first), Some(last)) = (entries.first(), entries.last()) else { return };
         self.window.note_epoch(first.offset, records.run.leader_epoch);
-        self.advance(last.offset.saturating_add(1));
+        self.fetched = self.fetched.max(last.offset.saturating_add(1));
         while !records.is_empty() && self.window.inherits(records.entries()[0].offset) {
             let record = records.split_front(1);
             if !self.window.finished_earlier(record.entries()[0].offset) {
@@ -85,15 +99,45 @@ impl Partition {
         }
     }
 
-    pub(super) fn advance(&mut self, fetched: i64) {
-        self.fetched = self.fetched.max(fetched);
+    pub(super) fn advance(&mut self, to: Position) {
+        if to.offset > self.fetched {
+            // A commit here must name the epoch of what lies before it, or seem truncated.
+            self.window.note_epoch(self.fetched, to.epoch);
+            self.fetched = to.offset;
+        }
     }
 
-    pub(super) fn take(&mut self, limit: usize, holder: Holder) -> Option<(LaneId, Slice)> {
+    pub(super) fn take(
+        &mut self,
+        limit: usize,
+        may_stretch: bool,
+        holder: Holder,
+    ) -> Option<(LaneId, Slice)> {
         match self.order {
             Order::Partition => self.take_slice(limit, holder),
+            _ if may_stretch && self.lanes.is_empty() => {
+                let stretch = self.take_slice(limit, holder);
+                match stretch {
+                    Some(_) => self.order = Order::Partition,
+                    None => self.lanes.clear(),
+                }
+                stretch
+            }
             Order::Key | Order::None => self.take_ready(holder).or_else(|| self.take_new(holder)),
         }
+    }
+
+    pub(super) fn is_stretched(&self) -> bool {
+        self.order != self.usual_order
+    }
+
+    /// Takes back what is unfinished of the stretch, and gives its holder the first one's lane.
+    pub(super) fn narrow(&mut self, unfinished: Slice) -> LaneId {
+        let holder = self.lanes.get(&0).and_then(|lane| lane.holder).unwrap_or_default();
+        self.give_back(0, unfinished, false);
+        let (id, _) = self.open_next();
+        self.lanes.entry(id).or_default().give_to(holder);
+        id
     }
 
     fn take_slice(&mut self, limit: usize, holder: Holder) -> Option<(LaneId, Slice)> {
@@ -122,17 +166,10 @@ impl Partition {
     /// Sorts the intake into lanes until it meets a record whose lane is free.
     fn take_new(&mut self, holder: Holder) -> Option<(LaneId, Slice)> {
         loop {
-            let next = self.intake.front()?;
-            let offset = next.entries()[0].offset;
-            if !self.window.has_room(1, offset) {
+            if !self.window.has_room(1, self.intake.front()?.entries()[0].offset) {
                 return None;
             }
-            let id = match self.order {
-                Order::Key => self.hasher.hash_one(next.first().key()),
-                _ => offset as u64,
-            };
-            self.window.open(offset);
-            let record = self.pop_intake(1);
+            let (id, record) = self.open_next();
             let lane = self.lanes.entry(id).or_default();
             if lane.admits(holder) && lane.waiting.is_empty() {
                 lane.give_to(holder);
@@ -140,6 +177,17 @@ impl Partition {
             }
             let long = lane.waiting.len() >= LONG_QUEUE;
             lane.waiting.push_back(if long { record.copy_out() } else { record });
+        }
+    }
+
+    /// Moves the first record of the intake into the window, and names its lane.
+    fn open_next(&mut self) -> (LaneId, Slice) {
+        let record = self.pop_intake(1);
+        let offset = record.entries()[0].offset;
+        self.window.open(offset);
+        match self.order {
+            Order::Key => (self.hasher.hash_one(record.first().key()), record),
+            _ => (offset as u64, record),
         }
     }
 
@@ -193,7 +241,7 @@ impl Partition {
         if lane.parts > 0 {
             return;
         }
-        (lane.holder, self.cursor) = (None, None);
+        (lane.holder, self.cursor, self.order) = (None, None, self.usual_order);
         match (lane.blocked, lane.waiting.is_empty()) {
             (true, _) => {}
             (false, true) => drop(slot.remove()),

@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::checkpoint::{Beyond, Checkpoint};
 use super::lanes::{Lanes, Order, Part};
-use crate::words::credit::Load;
-use crate::words::run::{Contents, Run};
+use crate::words::run::{Contents, Draft};
 use crate::words::topic::{Position, TopicPartition};
 
 /// One partition's log, and the truth about it that the lanes are checked against.
@@ -54,14 +53,14 @@ impl World {
 
     fn fetch(&mut self, at: usize) {
         let log = &mut self.logs[at];
-        let mut run =
-            Run::with_capacity(TopicPartition::new("t", 0), Load { records: 8, bytes: 8 });
+        let mut run = Draft::default();
         for (&offset, key) in log.keys.range(log.fetched..).take(self.rng.usize(1..16)) {
             run.push(Contents { offset, key: Some(&[*key]), ..Contents::default() });
         }
+        let run = run.finish(TopicPartition::new("t", 0), None);
         log.fetched = run.entries.last().map_or(log.end, |last| last.offset + 1);
         self.lanes.push(at as u64, run.into());
-        self.lanes.advance(at as u64, log.fetched);
+        self.lanes.advance(at as u64, Position { offset: log.fetched, epoch: None });
     }
 
     /// Starts a call, and checks that nothing before its records in their lanes is unfinished.
@@ -70,7 +69,11 @@ impl World {
         let mut parts = Vec::new();
         match self.batch {
             Some(size) => _ = self.lanes.fill(&mut parts, size, self.next_holder),
-            None => parts.extend(self.lanes.take(self.rng.usize(1..9), self.next_holder)),
+            None => parts.extend(self.lanes.take(
+                self.rng.usize(1..9),
+                self.rng.bool(),
+                self.next_holder,
+            )),
         }
         let mut ahead = BTreeSet::new();
         for part in &parts {
@@ -95,6 +98,15 @@ impl World {
     fn end(&mut self, may_leave: bool) {
         let Some(at) = self.rng.choice(0..self.holders.len()) else { return };
         let mut parts = self.holders.swap_remove(at);
+        // A call of a stretch has to wait, and ends later.
+        if parts[0].is_stretch && self.rng.bool() {
+            let finished = self.rng.usize(..parts[0].records.len());
+            let (log, done) =
+                (&mut self.logs[parts[0].tag], &parts[0].records.entries()[..finished]);
+            log.finished.extend(done.iter().map(|entry| entry.offset));
+            log.ever_finished.extend(done.iter().map(|entry| entry.offset));
+            return self.holders.push(vec![self.lanes.narrow(&parts[0], finished)]);
+        }
         let one_by_one = self.rng.bool();
         'parts: for part in &mut parts {
             let log = &mut self.logs[part.tag];
@@ -192,12 +204,12 @@ fn intake_pauses_before_finished_offsets_outgrow_the_metadata() {
     let start = Position { offset: 0, epoch: None };
     let mut lanes = Lanes::new();
     lanes.add(0, (), Order::None, Checkpoint::at(start, None));
-    let mut run = Run::with_capacity(TopicPartition::new("t", 0), Load { records: 0, bytes: 0 });
+    let mut run = Draft::default();
     (0..200_000).for_each(|offset| run.push(Contents { offset, ..Contents::default() }));
-    lanes.push(0, run.into());
+    lanes.push(0, run.finish(TopicPartition::new("t", 0), None).into());
 
     let (mut stuck, mut taken) = (Vec::new(), 0);
-    while let Some(mut part) = lanes.take(1, taken) {
+    while let Some(mut part) = lanes.take(1, false, taken) {
         if taken % 20 == 0 {
             stuck.push(part);
         } else {
@@ -223,12 +235,11 @@ fn records_written_after_a_truncation_are_not_taken_for_those_that_finished() {
         Checkpoint { beyond, ..Checkpoint::at(Position { offset: 0, epoch: None }, None) },
     );
     for (offsets, epoch) in [(0..3, 4), (3..7, 5)] {
-        let mut run =
-            Run::with_capacity(TopicPartition::new("t", 0), Load { records: 0, bytes: 0 });
-        run.leader_epoch = Some(epoch);
+        let mut run = Draft::default();
         offsets.for_each(|offset| run.push(Contents { offset, ..Contents::default() }));
-        lanes.push(0, run.into());
+        lanes.push(0, run.finish(TopicPartition::new("t", 0), Some(epoch)).into());
     }
-    let taken = (0..).map_while(|holder| Some(lanes.take(1, holder)?.records.entries()[0].offset));
+    let taken =
+        (0..).map_while(|holder| Some(lanes.take(1, false, holder)?.records.entries()[0].offset));
     assert_eq!(taken.collect::<Vec<_>>(), [0, 3, 4, 5, 6]);
 }

@@ -9,9 +9,10 @@ use crate::contracts::config::value::Value;
 use crate::contracts::context::States;
 use crate::contracts::handler::{Erased, Handler};
 use crate::contracts::layer::{BoxFuture, Layer};
+use crate::contracts::oauth::{OAuthToken, Provider, Tokens};
 use crate::contracts::registry::{self, Declared, Location};
 use crate::runtime::service::{Commons, Service};
-use crate::words::error::Error;
+use crate::words::error::{BoxError, Error};
 
 /// Runs every `#[consumer]` in the program. Await it, or configure it first.
 ///
@@ -25,8 +26,8 @@ use crate::words::error::Error;
 /// }
 /// ```
 pub fn run() -> Run {
-    let (config, states, layers, added, shutdown_on) = Default::default();
-    Run { config, states, layers, added, shutdown_on }
+    let (config, states, layers, added, shutdown_on, oauth) = Default::default();
+    Run { config, states, layers, added, shutdown_on, oauth }
 }
 
 /// A service that is about to run, from [`run()`].
@@ -37,6 +38,7 @@ pub struct Run {
     layers: Vec<Arc<dyn Layer>>,
     added: Vec<Declared>,
     shutdown_on: Option<BoxFuture<'static, ()>>,
+    oauth: Option<Provider>,
 }
 
 /// Who is in charge of a service.
@@ -85,6 +87,35 @@ impl Run {
         self
     }
 
+    /// Supplies the tokens of every client whose `sasl.mechanism` is `OAUTHBEARER`.
+    ///
+    /// `provider` is called at the start, and again after three quarters of each token's life.
+    /// If it fails or takes more than 30 s, that is logged and it is called again with backoff.
+    ///
+    /// ```no_run
+    /// use std::time::{Duration, SystemTime};
+    ///
+    /// async fn token() -> std::io::Result<dekaf::OAuthToken> {
+    ///     let jwt = std::fs::read_to_string("/var/run/secrets/kafka/token")?;
+    ///     Ok(dekaf::OAuthToken::new(jwt.trim(), SystemTime::now() + Duration::from_secs(300)))
+    /// }
+    ///
+    /// # async fn serve() -> Result<(), dekaf::Error> {
+    /// dekaf::run().oauth(token).await
+    /// # }
+    /// ```
+    pub fn oauth<F, E>(mut self, provider: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<OAuthToken, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        self.oauth = Some(Box::new(move || {
+            let token = provider();
+            Box::pin(async { token.await.map_err(Into::into) })
+        }));
+        self
+    }
+
     /// Wraps every call of every consumer in `layer`, inside the layers added before it.
     pub fn layer(mut self, layer: impl Layer) -> Self {
         self.layers.push(Arc::new(layer));
@@ -124,7 +155,13 @@ impl Run {
             Host::Itself | Host::Server => logging::install(),
         }
 
-        let commons = Commons::new(settings, self.states, self.layers, host == Host::Harness)?;
+        let commons = Commons::new(
+            settings,
+            self.states,
+            self.layers,
+            self.oauth.map(Tokens::new),
+            host == Host::Harness,
+        )?;
         let heeds_signals = host == Host::Itself && self.shutdown_on.is_none();
         let service = Service::start(commons, |commons| match heeds_signals {
             true => Box::pin(signals::heed(commons)),

@@ -1,6 +1,7 @@
 //! Making a claim for a partition, feeding it, and making it anew when its log changes.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use tokio::sync::mpsc::unbounded_channel;
@@ -11,20 +12,23 @@ use super::plan::Plan;
 use super::session::{Owned, Session};
 use super::starts::Beginning;
 use super::tier::Arrival;
-use crate::contracts::fetch::{Feed, Fetched, Fetcher};
+use crate::contracts::fetch::{Feed, Fetched};
 use crate::decisions::checkpoint::Checkpoint;
 use crate::words::error::Error;
-use crate::words::topic::{Position, TopicPartition};
+use crate::words::text::Escaped;
+use crate::words::topic::{Position, TopicId, TopicPartition};
 
 /// Why a claim must be made anew.
 #[derive(Clone, Copy)]
 pub(super) enum Reset {
     /// Its topic seems to have another id now.
     MadeAgain,
-    /// What was read from this offset on is void.
-    Rewound(i64),
+    /// What was read from here on is void.
+    Rewound(Position),
     /// A worker died with some of its records.
     Broken,
+    /// Only librdkafka can fetch it.
+    TooOld,
 }
 
 impl Session {
@@ -40,13 +44,13 @@ impl Session {
         let committed =
             stored.unwrap_or_else(|| Checkpoint::at(Position { offset: 0, epoch: None }, topic_id));
         self.consumer.add_claim(&claim, committed.clone());
-        self.member.start(partition.clone(), from, self.feed(&claim));
+        self.fetcher().start(partition.clone(), from, self.feed(&claim, topic_id));
         self.owned
             .lock()
             .insert(partition, Owned { claim, topic_id, committed: Some(committed), void: false });
     }
 
-    fn feed(&self, claim: &Arc<Claim>) -> Feed {
+    fn feed(&self, claim: &Arc<Claim>, topic_id: Option<TopicId>) -> Feed {
         let (consumer, claim, resets) = (self.consumer.clone(), claim.clone(), self.resets.clone());
         let account = consumer.pool.open_account(claim.role.tier);
         let waiting_room = claim.role.tier.filter(|_| !consumer.commons.skip_delays).map(|delay| {
@@ -57,12 +61,19 @@ impl Session {
         });
         let waits = waiting_room.is_some();
         let deliver = move |fetched| {
+            let reset = |cause| drop(resets.send((claim.clone(), cause)));
             let arrival = match fetched {
                 Fetched::Run(run) => Arrival::Records(run.into()),
-                Fetched::Advanced(offset) => Arrival::Advanced(offset),
-                Fetched::Rewound(offset) => {
-                    return drop(resets.send((claim.clone(), Reset::Rewound(offset))));
+                Fetched::Advanced(position) => Arrival::Advanced(position),
+                Fetched::Rewound(to) => return reset(Reset::Rewound(to)),
+                Fetched::MadeAgain => return reset(Reset::MadeAgain),
+                Fetched::Stalled { cause, too_old: true }
+                    if consumer.fall_back(Escaped(&cause)) =>
+                {
+                    return reset(Reset::TooOld);
                 }
+                Fetched::Stalled { cause, .. } => return consumer.note_stall(&claim, cause),
+                Fetched::Resumed => return claim.stalled.store(false, Ordering::Relaxed),
                 Fetched::Gap(gone) => {
                     let (partition, count) = (&claim.partition, gone.end.abs_diff(gone.start));
                     warn!(
@@ -72,7 +83,7 @@ impl Session {
                         gone.end - 1
                     );
                     consumer.pool.count(|counts| counts.expired += count);
-                    Arrival::Advanced(gone.end)
+                    Arrival::Advanced(Position { offset: gone.end, epoch: None })
                 }
             };
             match &waiting_room {
@@ -80,7 +91,7 @@ impl Session {
                 None => consumer.admit(&claim, arrival),
             }
         };
-        Feed { account, waits, deliver: Box::new(deliver) }
+        Feed { account, waits, topic_id, deliver: Box::new(deliver) }
     }
 
     /// Replaces a claim whose log was truncated or made again, or whose worker died.
@@ -109,11 +120,15 @@ impl Session {
             Reset::MadeAgain => return Ok(()),
             Reset::Rewound(_) => "was truncated, or its offset is out of range",
             Reset::Broken => "had records in a task that died",
+            Reset::TooOld => "changes its fetcher",
         };
         let mut stored = self.withdraw(claim).await.filter(|_| !made_again);
         if let (Some(stored), Reset::Rewound(void_from)) = (&mut stored, cause) {
-            let offset = stored.position.offset.min(void_from);
-            *stored = Checkpoint::at(Position { offset, epoch: None }, now);
+            // Without an epoch the fetcher could not tell where the logs part, so ours is void too.
+            let own =
+                Position { epoch: void_from.epoch.and(stored.position.epoch), ..stored.position };
+            *stored =
+                Checkpoint::at(if own.offset < void_from.offset { own } else { void_from }, now);
         }
         let offset = stored.as_ref().map_or(0, |stored| stored.position.offset);
         warn!(

@@ -50,6 +50,8 @@ pub(super) struct Claim {
     pub interrupt: AtomicBool,
     /// Its oldest record has been unfinished for too long.
     pub overdue: AtomicBool,
+    /// Its fetcher cannot go on for now.
+    pub stalled: AtomicBool,
     /// A worker died with some of its records, which only a new claim can bring back.
     pub broken: AtomicBool,
     pub troubles: Mutex<BTreeMap<i64, Trouble>>,
@@ -63,7 +65,7 @@ impl Claim {
         let cancelled = abandoned.child_token();
         let halted = cancelled.child_token();
         let endings = [halted.child_token(), halted, cancelled, abandoned];
-        let (progress, interrupt, overdue, broken, troubles) = Default::default();
+        let (progress, interrupt, overdue, stalled, broken, troubles) = Default::default();
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         Arc::new(Self {
             id,
@@ -72,6 +74,7 @@ impl Claim {
             progress,
             interrupt,
             overdue,
+            stalled,
             broken,
             troubles,
             endings,
@@ -88,6 +91,7 @@ impl Claim {
 
     pub(super) fn is_troubled(&self) -> bool {
         self.overdue.load(Ordering::Relaxed)
+            || self.stalled.load(Ordering::Relaxed)
             || self.troubles.lock().values().any(|trouble| trouble.stuck)
     }
 }

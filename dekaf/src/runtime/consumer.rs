@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
+use super::fetchers::Fetching;
 use super::gates::Circuit;
 use super::pool::Pool;
 use super::service::Commons;
@@ -35,6 +36,7 @@ pub(crate) struct Consumer {
     pub replan: Notify,
     pub(super) commons: Arc<Commons>,
     pub(super) pool: Pool,
+    pub(super) fetching: Fetching,
     pub(super) circuit: Option<Circuit>,
     pub(super) rate: Option<Mutex<Rate>>,
     pub(super) idempotency: Option<(KeyFunction, Arc<dyn AnyStore>)>,
@@ -78,6 +80,7 @@ impl Consumer {
                 stopping: false,
             }),
             replan: Notify::new(),
+            fetching: Fetching::default(),
             pool: Pool::new(&settings),
             joined: AtomicUsize::new(0),
             has_all_topics: AtomicBool::new(false),

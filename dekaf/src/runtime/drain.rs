@@ -11,7 +11,6 @@ use tracing::{info, warn};
 use super::claim::{Claim, Ending};
 use super::session::Session;
 use crate::clients::rdkafka::GroupEvent;
-use crate::contracts::fetch::Fetcher;
 use crate::decisions::checkpoint::Checkpoint;
 use crate::words::failure::Rebalance;
 use crate::words::topic::{TopicPartition, list};
@@ -121,7 +120,7 @@ impl Session {
                 sleep(Duration::from_millis(2)).await;
             }
         };
-        claims.iter().for_each(|claim| self.member.stop(&claim.partition));
+        claims.iter().for_each(|claim| self.stop_fetching(&claim.partition));
         if gently {
             let drain = async {
                 if settings.drain {

@@ -9,6 +9,7 @@ mod commits;
 pub(crate) mod consumer;
 mod destinations;
 mod drain;
+mod fetchers;
 mod gates;
 mod halving;
 mod hooks;

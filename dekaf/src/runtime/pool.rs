@@ -24,6 +24,8 @@ const WINDOW_BYTES: usize = 32 << 20;
 /// A worker gives its slot and its thread to others about this often.
 pub(super) const TIME_SLICE: Duration = Duration::from_millis(1);
 const LONGEST_STRIDE: usize = 4096;
+/// Calls so quick that this many fit in a time slice are not worth sorting by key.
+const STRETCH_FROM: usize = 1024;
 const WRITES_AT_ONCE: usize = 1024;
 
 pub(super) type Parts = Vec<Part<Arc<Claim>>>;
@@ -68,7 +70,9 @@ impl Schedule {
         self.last_holder += 1;
         let holder = self.last_holder;
         match self.batch_size {
-            None => parts.push(self.lanes.take(self.stride, holder)?),
+            None => {
+                parts.push(self.lanes.take(self.stride, self.stride >= STRETCH_FROM, holder)?)
+            }
             Some(size) if self.lanes.fill(parts, size, holder) => {}
             Some(_) if parts.is_empty() => return None,
             Some(_) => self.gathering = Some(holder),

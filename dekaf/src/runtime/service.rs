@@ -7,7 +7,8 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use tracing::info;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{info, warn};
 
 use super::consumer::Consumer;
 use super::supervisor::supervise;
@@ -15,12 +16,15 @@ use crate::clients::rdkafka::{Cluster, check_properties};
 use crate::contracts::config::settings::Settings;
 use crate::contracts::context::States;
 use crate::contracts::layer::{BoxFuture, Layer};
+use crate::contracts::oauth::Tokens;
 use crate::words::error::{Error, ErrorKind};
+use crate::words::text::Escaped;
 
 /// What all of a service's consumers share.
 pub(crate) struct Commons {
     pub states: States,
     pub layers: Vec<Arc<dyn Layer>>,
+    pub tokens: Option<Arc<Tokens>>,
     /// The user's runtime, where handlers and hooks run.
     pub runtime: tokio::runtime::Handle,
     /// In a harness, every delay passes at once.
@@ -39,6 +43,7 @@ impl Commons {
         settings: Vec<Settings>,
         states: States,
         layers: Vec<Arc<dyn Layer>>,
+        tokens: Option<Arc<Tokens>>,
         skip_delays: bool,
     ) -> Result<Self, Error> {
         let runtime = tokio::runtime::Handle::try_current()
@@ -48,6 +53,7 @@ impl Commons {
         Ok(Self {
             states,
             layers,
+            tokens,
             runtime,
             skip_delays,
             shutdown,
@@ -56,6 +62,34 @@ impl Commons {
             sources,
             failure,
         })
+    }
+
+    /// Sees to it that no security setting is passed over in silence, and gives the tokens that
+    /// the consumer's cluster takes.
+    fn check_security(&self, settings: &Settings) -> Result<Option<Arc<Tokens>>, Error> {
+        let (connection, title) = (&settings.connection, settings.title());
+        let is_unused =
+            self.tokens.is_some() && !self.settings.iter().any(|one| one.connection.takes_tokens());
+        let idle = connection.idle_security().map(|name| format!("`{}`", Escaped(name)));
+        match (idle.or(is_unused.then(|| "`.oauth(..)`".into())), connection.protocol()) {
+            _ if connection.is_embedded() => {}
+            (Some(idle), None) => {
+                return Err(Error::config(format!(
+                    "{title} has {idle} but no `security.protocol`, so it would connect in plain text and without logging in"
+                )));
+            }
+            (Some(idle), Some(protocol)) => warn!(
+                consumer = &*settings.name,
+                "{idle} has no effect with `security.protocol` {protocol} and this `sasl.mechanism`"
+            ),
+            (None, _) => {}
+        }
+        let lacking = || {
+            Error::config(format!(
+                "{title} logs in with OAUTHBEARER, which needs tokens: add `.oauth(..)` to `dekaf::run()`"
+            ))
+        };
+        connection.takes_tokens().then(|| self.tokens.clone().ok_or_else(lacking)).transpose()
     }
 
     /// Shuts the service down, with `error` as its result unless it has one already.
@@ -88,7 +122,8 @@ impl Service {
                 Some(cluster) => cluster.clone(),
                 None => {
                     check_properties(&settings.connection)?;
-                    Arc::new(Cluster::new(settings.connection.clone(), &clusters)?)
+                    let tokens = commons.check_security(settings)?;
+                    Arc::new(Cluster::new(settings.connection.clone(), tokens, &clusters)?)
                 }
             };
             clusters.push(cluster.clone());
@@ -101,9 +136,13 @@ impl Service {
             (commons.shutdown.clone().drop_guard(), commons.hurry.clone().drop_guard());
         let (end, ended) = watch::channel(());
         let mut watching = ended.clone();
+        let refreshing = clusters
+            .iter()
+            .find_map(|cluster| cluster.tokens.clone())
+            .map(|tokens| AbortOnDropHandle::new(commons.runtime.spawn(tokens.keep_fresh())));
         commons.runtime.spawn(async move {
             _ = watching.changed().await;
-            drop((shutdown, hurry));
+            drop((shutdown, hurry, refreshing));
         });
 
         let (beside, supervised, failing) =

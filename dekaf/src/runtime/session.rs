@@ -19,6 +19,7 @@ use super::consumer::Consumer;
 use super::drain::Parting;
 use super::plan::Plan;
 use super::starts::{Beginning, Unknown};
+use crate::clients::direct::Direct;
 use crate::clients::rdkafka::{GroupEvent, Member};
 use crate::decisions::checkpoint::Checkpoint;
 use crate::words::error::{Error, ErrorKind};
@@ -49,6 +50,7 @@ impl Owned {
 pub(super) struct Session {
     pub consumer: Arc<Consumer>,
     pub member: Member,
+    pub direct: Option<Direct>,
     pub owned: Mutex<BTreeMap<TopicPartition, Owned>>,
     pub committer: Committer,
     /// Claims that must be made anew.
@@ -68,14 +70,17 @@ pub(super) async fn run(
     stop: &CancellationToken,
 ) -> Result<(), Error> {
     let (member, mut events) = Member::new(&consumer.cluster, &consumer.settings.group, instance)?;
+    let direct = consumer.direct_fetcher()?;
     let (resets, reset_requests) = unbounded_channel();
     let (owned, committer, roles, joined, joining) = Default::default();
-    let session = Session { consumer, member, owned, committer, resets, roles, joined, joining };
+    let session =
+        Session { consumer, member, direct, owned, committer, resets, roles, joined, joining };
     let life = async {
         let result = tokio::select! {
             biased;
             () = stop.cancelled() => Ok(()),
             error = session.follow(&mut events, reset_requests, plans) => Err(error),
+            error = session.fetcher_failure() => Err(error),
         };
         session.set_joined(false);
         session

@@ -10,18 +10,19 @@ use super::consumer::Consumer;
 use crate::contracts::copy;
 use crate::words::record::Record;
 use crate::words::run::Slice;
+use crate::words::topic::Position;
 
 /// What a partition brings for the lanes, in the order of its log.
 pub(super) enum Arrival {
     Records(Slice),
-    Advanced(i64),
+    Advanced(Position),
 }
 
 impl Consumer {
     pub(super) fn admit(self: &Arc<Self>, claim: &Claim, arrival: Arrival) {
         match arrival {
             Arrival::Records(records) => self.push(claim, records),
-            Arrival::Advanced(offset) => self.pool.lock().lanes.advance(claim.id, offset),
+            Arrival::Advanced(to) => self.pool.lock().lanes.advance(claim.id, to),
         }
     }
 

@@ -60,7 +60,7 @@ impl Worker {
     /// Works on the one part that a handler without a batch is given, and says whether that
     /// is known to have let other tasks run.
     async fn work_on_lane(&mut self) -> bool {
-        let (consumer, part) = (&*self.consumer, &mut self.parts[0]);
+        let (consumer, part) = (&self.consumer, &mut self.parts[0]);
         if !consumer.plain || part.tag.role.tier.is_some() {
             Box::pin(self.one_by_one()).await;
             return false;
@@ -69,37 +69,49 @@ impl Worker {
         let (states, cancel) = (&consumer.commons.states, claim.token(Ending::Cancelled));
         let surroundings =
             &Surroundings { consumer: consumer.name(), states, cancel, deadline: None };
-        let (progress, interrupt) = (&claim.progress, &claim.interrupt);
-        let mut pass = (consumer.settings.handler.pass)(Pass {
-            records: &part.records,
-            surroundings,
-            progress,
-            interrupt,
-        });
+        let (progress, interrupt, narrowed) = (&claim.progress, &claim.interrupt, &false.into());
+        let pass = Pass { records: &part.records, surroundings, progress, interrupt, narrowed };
+        let mut pass = (consumer.settings.handler.pass)(pass);
+        // The call that waits is never among these, which matters in key order, where the
+        // progress is also other lanes'.
+        let accepted = || {
+            let (entries, reached) = (part.records.entries(), progress.load(Ordering::Acquire));
+            entries[..entries.len() - 1].partition_point(|entry| entry.offset < reached)
+        };
         let (sleeper, holder, mut waited) = (&mut self.sleeper, self.holder, false);
+        let mut rest_of_stretch = None;
         let (finished, outcome) = poll_fn(|cx| {
             let polled = pass.as_mut().poll(cx);
             if polled.is_ready() {
                 return polled;
             }
-            waited = true;
+            if !std::mem::replace(&mut waited, true) && part.is_stretch {
+                narrowed.store(true, Ordering::Relaxed);
+                let (before, mut schedule) = (accepted(), consumer.pool.lock());
+                schedule.counts.accepted += before as u64;
+                rest_of_stretch = Some((before, schedule.lanes.narrow(part, before)));
+                consumer.dispatch(schedule);
+            }
             sleeper.get_or_insert_with(|| {
                 consumer.pool.lock().sleepers.insert(holder, cx.waker().clone());
                 holder
             });
-            let is_abandoned = interrupt.load(Ordering::Relaxed) && claim.is(Ending::Abandoned);
-            if !is_abandoned {
+            if !(interrupt.load(Ordering::Relaxed) && claim.is(Ending::Abandoned)) {
                 return Poll::Pending;
             }
-            // What the pass accepted stays finished. Its last record is never among that, which
-            // matters in key order, where the progress is also other lanes'.
-            let (entries, reached) = (part.records.entries(), progress.load(Ordering::Acquire));
-            let before_last = &entries[..entries.len() - 1];
-            Poll::Ready((before_last.partition_point(|entry| entry.offset < reached), None))
+            // What the pass accepted stays finished.
+            Poll::Ready((
+                rest_of_stretch.as_ref().map_or_else(accepted, |&(before, _)| before),
+                None,
+            ))
         })
         .await;
         drop(pass);
         part.finished = finished;
+        if let Some((before, single)) = rest_of_stretch {
+            *part = single;
+            part.finished = finished - before;
+        }
         if outcome.is_some()
             && let Some(item) = self.detach(0)
         {
@@ -124,8 +136,13 @@ impl Worker {
     pub(super) fn detach(&mut self, part: usize) -> Option<Item> {
         let (part, mut schedule) = (&mut self.parts[part], self.consumer.pool.lock());
         schedule.counts.accepted += part.finished as u64;
+        let was_stretch = part.is_stretch;
         let record = schedule.lanes.detach(part);
-        drop(schedule);
+        if was_stretch {
+            self.consumer.dispatch(schedule)
+        } else {
+            drop(schedule)
+        }
         self.consumer.item(part.tag.clone(), record)
     }
 

@@ -64,11 +64,13 @@ impl Account {
         }
     }
 
-    /// Whether enough is free that fetching again is worth a round trip.
-    pub(crate) fn is_refilled(&self) -> bool {
-        let (credit, limit) = (self.credit(), self.budget.limit);
-        credit.records >= self.share(limit.records).div_ceil(2)
-            && credit.bytes >= self.share(limit.bytes).div_ceil(2)
+    /// The credit, if enough is free that fetching again is worth a round trip.
+    pub(crate) fn refill(&self) -> Option<Load> {
+        let limit = self.budget.limit;
+        Some(self.credit()).filter(|credit| {
+            credit.records >= self.share(limit.records).div_ceil(2)
+                && credit.bytes >= self.share(limit.bytes).div_ceil(2)
+        })
     }
 
     /// Wakes `waker` once, when any credit comes back.
@@ -141,7 +143,7 @@ mod tests {
                 loans.push(account.borrow(Load { records, bytes: records }));
             }
             assert!(budget.held.records.load(SeqCst) <= limit.records, "seed {seed}");
-            assert!(accounts[0].is_refilled(), "seed {seed}");
+            assert!(accounts[0].refill().is_some(), "seed {seed}");
             drop(loans);
             assert_eq!(accounts[1].credit().records, limit.records / 2, "seed {seed}");
         }

@@ -3,30 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use dekaf_wire::Chunk;
+pub(crate) use dekaf_wire::{Entry, Span};
+
 use super::credit::{Account, Load, Loan};
 use super::record::Record;
 use super::topic::TopicPartition;
-
-/// Where a key, a value or the headers lie in a run's buffer.
-#[derive(Clone, Copy)]
-pub(crate) struct Span {
-    start: u32,
-    len: u32,
-}
-
-impl Span {
-    const NULL: Self = Self { start: 0, len: u32::MAX };
-}
-
-/// One record's place in its run.
-pub(crate) struct Entry {
-    pub offset: i64,
-    /// Milliseconds since 1970; negative if the record has none.
-    pub timestamp: i64,
-    pub key: Span,
-    pub value: Span,
-    pub headers: Span,
-}
 
 /// One record's contents, to be copied into a run.
 #[derive(Clone, Copy, Default)]
@@ -39,28 +22,21 @@ pub(crate) struct Contents<'a> {
     pub headers: &'a [u8],
 }
 
-pub(crate) struct Run {
-    pub partition: TopicPartition,
-    pub leader_epoch: Option<i32>,
-    pub entries: Vec<Entry>,
+/// Records that are copied one by one, to become a run.
+#[derive(Default)]
+pub(crate) struct Draft {
+    entries: Vec<Entry>,
     buffer: Vec<u8>,
-    loan: Option<Loan>,
 }
 
-impl Run {
-    pub(crate) fn with_capacity(partition: TopicPartition, capacity: Load) -> Self {
-        let entries = Vec::with_capacity(capacity.records);
-        let buffer = Vec::with_capacity(capacity.bytes);
-        Self { partition, leader_epoch: None, entries, buffer, loan: None }
+impl Draft {
+    pub(crate) fn with_capacity(Load { records, bytes }: Load) -> Self {
+        Self { entries: Vec::with_capacity(records), buffer: Vec::with_capacity(bytes) }
     }
 
-    /// A run of one record, which pins nothing else.
-    pub(crate) fn single(partition: TopicPartition, contents: Contents<'_>) -> Self {
-        let fields = [contents.key, contents.value, Some(contents.headers)];
-        let bytes = fields.into_iter().flatten().map(<[u8]>::len).sum();
-        let mut run = Self::with_capacity(partition, Load { records: 1, bytes });
-        run.push(contents);
-        run
+    /// How many bytes of a run its records take.
+    pub(crate) fn size(&self) -> usize {
+        self.buffer.len() + self.entries.len() * size_of::<Entry>()
     }
 
     /// Kafka's frames are under 2 GiB and runs are cut far below that, so spans fit 32 bits.
@@ -76,15 +52,48 @@ impl Run {
         self.entries.push(Entry { offset, timestamp, key, value, headers });
     }
 
+    pub(crate) fn finish(self, partition: TopicPartition, leader_epoch: Option<i32>) -> Run {
+        let (pinned, entries) = (self.buffer.capacity(), self.entries);
+        Run::in_place(
+            partition,
+            Chunk { entries, buffer: self.buffer.into(), pinned, leader_epoch },
+        )
+    }
+}
+
+pub(crate) struct Run {
+    pub partition: TopicPartition,
+    pub leader_epoch: Option<i32>,
+    pub entries: Vec<Entry>,
+    buffer: Bytes,
+    /// How much memory the buffer keeps alive.
+    pinned: usize,
+    loan: Option<Loan>,
+}
+
+impl Run {
+    pub(crate) fn in_place(partition: TopicPartition, chunk: Chunk) -> Self {
+        let Chunk { entries, buffer, pinned, leader_epoch } = chunk;
+        Self { partition, leader_epoch, entries, buffer, pinned, loan: None }
+    }
+
+    /// A run of one record, which pins nothing else.
+    pub(crate) fn single(partition: TopicPartition, contents: Contents<'_>) -> Self {
+        let fields = [contents.key, contents.value, Some(contents.headers)];
+        let bytes = fields.into_iter().flatten().map(<[u8]>::len).sum();
+        let mut draft = Draft::with_capacity(Load { records: 1, bytes });
+        draft.push(contents);
+        draft.finish(partition, None)
+    }
+
     #[inline]
     pub(crate) fn bytes(&self, span: Span) -> Option<&[u8]> {
-        let start = span.start as usize;
-        self.buffer.get(start..start.checked_add(span.len as usize)?)
+        span.of(&self.buffer)
     }
 
     /// Counts the run against `account` for as long as any of its records is held.
     pub(crate) fn charged_to(mut self, account: &Arc<Account>) -> Self {
-        let bytes = self.buffer.capacity() + self.entries.capacity() * size_of::<Entry>();
+        let bytes = self.pinned + self.entries.capacity() * size_of::<Entry>();
         self.loan = Some(account.borrow(Load { records: self.entries.len(), bytes }));
         self
     }

@@ -1,6 +1,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+pub(crate) use dekaf_wire::Position;
+
 /// One partition of one topic.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicPartition {
@@ -44,15 +46,6 @@ pub(crate) fn list(partitions: &[TopicPartition]) -> String {
 /// What tells a topic from an earlier one of the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct TopicId(pub u128);
-
-/// A place in a partition's log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Position {
-    /// The next offset to read.
-    pub offset: i64,
-    /// The leader epoch of the record before it, by which truncation is detected.
-    pub epoch: Option<i32>,
-}
 
 /// Refuses a name that Kafka would refuse.
 pub(crate) fn check_name(name: &str) -> Result<(), String> {

@@ -145,7 +145,9 @@ mod elsewhere {
 #[tokio::test]
 async fn one_function_may_be_two_consumers_that_share_a_group() {
     let notes = Notes::default();
-    let harness = Harness::start(dekaf::run().only(["left", "right"]).state(notes.clone())).await;
+    let harness =
+        Harness::start(crate::support::service().only(["left", "right"]).state(notes.clone()))
+            .await;
     for topic in ["orders", "refunds"] {
         harness.send(topic, "").await;
         harness.settled().await;

@@ -29,9 +29,10 @@ async fn once(value: &str, notes: State<Notes>) -> Result<(), &'static str> {
 #[tokio::test]
 async fn only_a_completed_key_is_skipped() {
     let notes = Notes::default();
-    let harness =
-        Harness::start(dekaf::run().only(["once"]).state(notes.clone()).state(MemoryStore::new(9)))
-            .await;
+    let harness = Harness::start(
+        crate::support::service().only(["once"]).state(notes.clone()).state(MemoryStore::new(9)),
+    )
+    .await;
     send(&harness, &["a", "b fail", "a again", "b", "b again", "-", "-", "!"]).await;
     harness.settled().await;
     assert_eq!(notes.all(), ["a", "b fail", "b", "-", "-"]);
@@ -88,6 +89,7 @@ async fn the_memory_store_forgets_its_oldest_key_past_its_capacity() {
 #[tokio::test]
 async fn the_store_has_no_default() {
     dekaf_tests::logs::collect();
-    let error = dekaf::run().only(["once"]).state(Notes::default()).start().await.unwrap_err();
+    let error =
+        crate::support::service().only(["once"]).state(Notes::default()).start().await.unwrap_err();
     assert!(error.to_string().contains("MemoryStore`; pass one to"), "{error}");
 }

@@ -18,7 +18,7 @@ async fn headers_and_topic_names_of_version_1() {
     let (retry, dead_letter) =
         include_str!("../../fixtures/headers-1.txt").split_once("\n\n").unwrap();
     let ((tier, stored), (dlq, expected)) = (section(retry), section(dead_letter));
-    let harness = Harness::start(dekaf::run().only(["stored"])).await;
+    let harness = Harness::start(crate::support::service().only(["stored"])).await;
     harness
         .send(
             tier,

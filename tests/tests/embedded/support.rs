@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use dekaf::testing::Harness;
 use dekaf::{Counts, Handler, Options, Run};
+use dekaf_tests::scene::fetcher;
 
 #[derive(Clone, Default)]
 pub(crate) struct Notes(Arc<Mutex<Vec<String>>>);
@@ -25,10 +26,21 @@ pub(crate) fn options(settings: &[(&str, &str)]) -> Options {
         .fold(Options::new().topics(["in"]).group("g"), |all, (key, value)| all.set(key, *value))
 }
 
+pub(crate) fn service() -> Run {
+    dekaf::run().set("fetcher", fetcher())
+}
+
 pub(crate) fn run<H: Handler>(options: Options) -> (Run, Notes) {
     dekaf_tests::logs::collect();
     let notes = Notes::default();
-    (dekaf::run().consumer::<H>("it", options).only(["it"]).state(notes.clone()), notes)
+    (
+        service()
+            .set("fetcher", fetcher())
+            .consumer::<H>("it", options)
+            .only(["it"])
+            .state(notes.clone()),
+        notes,
+    )
 }
 
 pub(crate) async fn start<H: Handler>(options: Options) -> (Harness, Notes) {
@@ -39,7 +51,7 @@ pub(crate) async fn start<H: Handler>(options: Options) -> (Harness, Notes) {
 /// Starts a consumer that an attribute declared.
 pub(crate) async fn start_named(name: &str) -> (Harness, Notes) {
     let notes = Notes::default();
-    (Harness::start(dekaf::run().only([name]).state(notes.clone())).await, notes)
+    (Harness::start(service().only([name]).state(notes.clone())).await, notes)
 }
 
 /// Sends values under one key, so that they keep their order.

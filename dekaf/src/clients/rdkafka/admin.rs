@@ -1,6 +1,7 @@
 //! Reading a topic's configuration, and creating topics.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use rdkafka::admin::{self, AdminClient, AdminOptions, ResourceSpecifier, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode;
@@ -21,7 +22,7 @@ pub(crate) struct NewTopic {
 pub(crate) struct Admin<'c> {
     cluster: &'c Cluster,
     /// `None` for embedded brokers, which serve no administration.
-    client: Option<AdminClient<Reach>>,
+    client: Option<Arc<AdminClient<Reach>>>,
 }
 
 impl Cluster {
@@ -31,6 +32,8 @@ impl Cluster {
             .is_none()
             .then(|| self.configs.plain().create_with_context(self.reach.clone()));
         let client = client.transpose().map_err(|error| self.configs.creation_error(&error))?;
+        let client =
+            client.map(|made| self.supply(made, |made: &AdminClient<_>| made.inner().native_ptr()));
         Ok(Admin { cluster: self, client })
     }
 }

@@ -10,6 +10,7 @@ use super::mock::Mock;
 use super::producer::{Client, OnDemand};
 use super::reach::Reach;
 use crate::contracts::config::properties::Connection;
+use crate::contracts::oauth::Tokens;
 use crate::words::error::{Error, ErrorKind};
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -17,6 +18,8 @@ pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const LISTING_LIFE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Cluster {
+    /// The service's, if this cluster takes them.
+    pub tokens: Option<Arc<Tokens>>,
     pub(super) configs: Configs,
     pub(super) reach: Reach,
     /// The usual one, and the one for records that were refused as too large.
@@ -29,7 +32,11 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     /// Connects to nothing yet. Embedded brokers are shared with `others`, if they have them.
-    pub(crate) fn new(connection: Connection, others: &[Arc<Self>]) -> Result<Self, Error> {
+    pub(crate) fn new(
+        connection: Connection,
+        tokens: Option<Arc<Tokens>>,
+        others: &[Arc<Self>],
+    ) -> Result<Self, Error> {
         let mock = match others.iter().find_map(|other| other.mock.clone()) {
             _ if !connection.is_embedded() => None,
             Some(mock) => Some(mock),
@@ -39,7 +46,7 @@ impl Cluster {
             mock.as_ref().map_or_else(|| connection.brokers.clone(), |mock| mock.address());
         let (reach, configs) = (Reach::new(address.clone()), Configs { connection, address });
         let (producers, scout, listing) = Default::default();
-        Ok(Self { configs, reach, producers, scout, listing, mock })
+        Ok(Self { tokens, configs, reach, producers, scout, listing, mock })
     }
 
     pub(crate) fn connection(&self) -> &Connection {

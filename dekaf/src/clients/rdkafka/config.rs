@@ -8,7 +8,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
 use rdkafka_sys as sys;
 
-use crate::contracts::config::properties::Connection;
+use crate::contracts::config::properties::{Connection, EMBEDDED_FETCH_WAIT_MS};
 use crate::words::error::Error;
 use crate::words::text::{Escaped, suggestion};
 
@@ -114,10 +114,9 @@ impl Configs {
         {
             config.set("fetch.max.bytes", most);
         }
-        // The mock holds an empty fetch for the whole wait, even when a record arrives.
         if self.connection.is_embedded() && !self.connection.kafka.contains_key("fetch.wait.max.ms")
         {
-            config.set("fetch.wait.max.ms", "10");
+            config.set("fetch.wait.max.ms", EMBEDDED_FETCH_WAIT_MS);
         }
         config
     }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use rdkafka::TopicPartitionList;
 use rdkafka::consumer::Consumer;
+use rdkafka::{Offset, TopicPartitionList};
 use tracing::debug;
 
 use super::group_client::GroupClient;
@@ -19,10 +19,12 @@ use super::pump::{Pump, Slot, State};
 use crate::contracts::fetch::Feed;
 use crate::words::topic::{Position, TopicPartition};
 
+type ByTopic = HashMap<Arc<str>, HashMap<i32, Slot>>;
+
 pub(super) struct Slots<'c> {
     client: &'c GroupClient,
     waker: Waker,
-    by_topic: HashMap<Arc<str>, HashMap<i32, Slot>>,
+    by_topic: ByTopic,
     scratch: Vec<u8>,
     any_paused: bool,
 }
@@ -51,6 +53,7 @@ impl<'c> Slots<'c> {
                 next,
                 just_placed: true,
                 at_end: false,
+                stalled: false,
                 held_up: Duration::ZERO,
             },
         );
@@ -63,8 +66,8 @@ impl<'c> Slots<'c> {
         }
     }
 
-    /// The list to assign `partitions` with.
-    pub(super) fn placed(&mut self, partitions: &[TopicPartition]) -> TopicPartitionList {
+    /// The list to assign `partitions` with, and those among them that another fetcher has.
+    pub(super) fn placed(&mut self, partitions: &[TopicPartition]) -> [TopicPartitionList; 2] {
         // Answering a rebalance makes librdkafka resume the other partitions from its own idea
         // of their position, which can be stale.
         for slot in self.by_topic.values_mut().flat_map(HashMap::values_mut) {
@@ -72,19 +75,19 @@ impl<'c> Slots<'c> {
                 (slot.state, self.any_paused) = (State::Paused(None), true);
             }
         }
-        let mut list = TopicPartitionList::new();
+        let (mut all, mut foreign) = (TopicPartitionList::new(), TopicPartitionList::new());
+        let callbacks = self.client.context();
         for partition in partitions {
-            let slot = self
-                .by_topic
-                .get_mut(&partition.topic)
-                .and_then(|slots| slots.get_mut(&partition.partition));
-            let position = slot.and_then(|slot| {
+            if let Some(slot) = find(&mut self.by_topic, partition.topic(), partition.partition) {
                 slot.state = State::Flowing;
-                slot.next
-            });
-            list::add(&mut list, partition, self.client.context().adapt(position), None);
+                list::add(&mut all, partition, callbacks.adapt(slot.next), None);
+            } else {
+                // Looking up the end takes longer than pausing, so nothing is fetched.
+                _ = all.add_partition_offset(partition.topic(), partition.partition, Offset::End);
+                list::add(&mut foreign, partition, None, None);
+            }
         }
-        list
+        [all, foreign]
     }
 
     /// Resumes the partitions that can go on, and says whether any cannot.
@@ -97,7 +100,8 @@ impl<'c> Slots<'c> {
         for slot in self.by_topic.values_mut().flat_map(HashMap::values_mut) {
             let State::Paused(until) = slot.state else { continue };
             slot.feed.account.wake_on_credit(&self.waker);
-            if slot.feed.account.is_refilled() && until.is_none_or(|until| until <= Instant::now())
+            if slot.feed.account.refill().is_some()
+                && until.is_none_or(|until| until <= Instant::now())
             {
                 list::add(&mut list, &slot.partition, self.client.context().adapt(slot.next), None);
             }
@@ -114,9 +118,7 @@ impl<'c> Slots<'c> {
         let sought = sought.inspect_err(|error| debug!("could not resume partitions: {error}"));
         for element in sought.iter().flat_map(list::read).filter(|element| element.result.is_ok()) {
             let TopicPartition { topic, partition } = element.partition;
-            if let Some(slot) =
-                self.by_topic.get_mut(&topic).and_then(|slots| slots.get_mut(&partition))
-            {
+            if let Some(slot) = find(&mut self.by_topic, &topic, partition) {
                 (slot.state, slot.just_placed, slot.held_up) =
                     (State::Flowing, true, Duration::ZERO);
             }
@@ -138,9 +140,8 @@ impl<'c> Slots<'c> {
             };
             let (same_partition, later) = rest.split_at(length);
             rest = later;
-            let found = first
-                .partition()
-                .and_then(|(topic, at)| self.by_topic.get_mut(topic)?.get_mut(&at));
+            let found =
+                first.partition().and_then(|(topic, at)| find(&mut self.by_topic, topic, at));
             let Some(slot) = found.filter(|slot| slot.state == State::Flowing) else { continue };
             let mut pump = Pump {
                 client: self.client,
@@ -156,4 +157,8 @@ impl<'c> Slots<'c> {
         }
         !messages.is_empty()
     }
+}
+
+fn find<'a>(slots: &'a mut ByTopic, topic: &str, partition: i32) -> Option<&'a mut Slot> {
+    slots.get_mut(topic)?.get_mut(&partition)
 }

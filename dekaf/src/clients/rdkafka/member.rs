@@ -59,8 +59,8 @@ impl Member {
         let callbacks =
             Callbacks { reach, events, question: None.into(), closing: false.into(), embedded };
         let client = cluster.configs.consumer(group, instance).create_with_context(callbacks);
-        let client: Arc<GroupClient> =
-            Arc::new(client.map_err(|error| cluster.configs.creation_error(&error))?);
+        let client: GroupClient = client.map_err(|error| cluster.configs.creation_error(&error))?;
+        let client = cluster.supply(client, |client| client.client().native_ptr());
 
         let (weak, (commands, inbox)) = (Arc::downgrade(&client), mpsc::channel());
         let spawned = thread::Builder::new().name("dekaf-member".into()).spawn(move || {
@@ -200,7 +200,7 @@ fn accept(
     let Some(Question { assigns, partitions }) = client.context().question.lock().take() else {
         return Ok(());
     };
-    let list = slots.placed(&partitions);
+    let [list, foreign] = slots.placed(&partitions);
     for partition in partitions {
         if assigns {
             // SAFETY: the queue was made from this client.
@@ -215,6 +215,10 @@ fn accept(
         _ = client.resume(&list);
     }
     let answered = group_client::answer(client, assigns, &list);
+    if assigns && foreign.count() > 0 {
+        // Only after the assignment does a pause have any effect.
+        _ = client.pause(&foreign);
+    }
     answered.map_err(|error| Error::kafka(format!("could not follow a rebalance: {error}")))
 }
 

@@ -10,7 +10,7 @@ use rdkafka_sys as sys;
 
 use super::Owned;
 use crate::words::headers::Header;
-use crate::words::run::{Contents, Run};
+use crate::words::run::{Contents, Draft};
 use crate::words::topic::TopicPartition;
 
 const BULK: usize = 1024;
@@ -154,14 +154,14 @@ impl Message<'_> {
     #[inline]
     pub(super) fn copy_to(
         &self,
-        run: &mut Run,
+        draft: &mut Draft,
         scratch: &mut Vec<u8>,
     ) -> Result<(), RDKafkaErrorCode> {
         // SAFETY: the message is live and only this thread has it, which parsing headers needs.
         unsafe {
             scratch.clear();
             read_headers(self.raw(), scratch)?;
-            run.push(Contents {
+            draft.push(Contents {
                 offset: self.offset(),
                 timestamp: sys::rd_kafka_message_timestamp(self.raw(), ptr::null_mut()),
                 key: super::slice(self.raw().key.cast(), self.raw().key_len),

@@ -19,6 +19,7 @@ mod producer;
 mod pump;
 mod reach;
 mod reader;
+mod tokens;
 
 use std::ffi::{CStr, c_char};
 

@@ -66,7 +66,7 @@ impl OnDemand {
         }
         let made = config().create_with_context(Confirmations(cluster.reach.clone()));
         let made = made.map_err(|error| cluster.configs.creation_error(&error))?;
-        Ok(slot.insert(Arc::new(made)).clone())
+        Ok(slot.insert(cluster.supply(made, |made: &Client| made.client().native_ptr())).clone())
     }
 }
 

@@ -6,15 +6,13 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka_sys as sys;
-use tracing::warn;
 
 use super::group_client::GroupClient;
 use super::list;
 use super::messages::Message;
 use crate::contracts::fetch::{Feed, Fetched};
 use crate::words::credit::Load;
-use crate::words::run::{Entry, Run};
-use crate::words::text::Escaped;
+use crate::words::run::{Draft, Entry};
 use crate::words::topic::{Position, TopicPartition};
 
 /// Below the size at which the system allocator maps fresh pages for each buffer.
@@ -44,6 +42,7 @@ pub(super) struct Slot {
     /// Nothing has arrived since we named the position, so a jump from it is the log's own.
     pub just_placed: bool,
     pub at_end: bool,
+    pub stalled: bool,
     /// For how long it has kept other partitions waiting.
     pub held_up: Duration,
 }
@@ -87,19 +86,24 @@ impl Pump<'_> {
                 }
                 size = Load { records: size.records + 1, bytes: size.bytes + mine };
             }
-            let (taken, later) = messages.split_at(size.records);
-            let mut run = Run::with_capacity(self.slot.partition.clone(), size);
-            run.leader_epoch = epoch;
-            let copied =
-                taken.iter().try_for_each(|message| message.copy_to(&mut run, self.scratch));
+            // Headers are not in that size, since they are unknown until they are parsed.
+            let (mut draft, mut copied) = (Draft::with_capacity(size), Ok(()));
+            for message in &messages[..size.records] {
+                copied = message.copy_to(&mut draft, self.scratch);
+                if copied.is_err() || draft.size() > credit.bytes.min(RUN_BYTES) {
+                    break;
+                }
+            }
+            let run = draft.finish(self.slot.partition.clone(), epoch);
+            messages = &messages[run.entries.len()..];
             if let Some(last) = run.entries.last() {
                 self.slot.next = Some(Position { offset: last.offset.saturating_add(1), epoch });
                 self.slot.just_placed = false;
+                self.note_progress();
                 (self.slot.feed.deliver)(Fetched::Run(run.charged_to(&self.slot.feed.account)));
             }
             copied
                 .map_err(|code| self.rest(&format!("a record's headers cannot be read: {code}")))?;
-            messages = later;
         }
         Ok(())
     }
@@ -107,6 +111,7 @@ impl Pump<'_> {
     fn end_of_log(&mut self, end: i64) -> Result<(), State> {
         let client = self.client;
         self.slot.at_end = true;
+        self.note_progress();
         self.reach(end, |slot| {
             let list = list::of([&slot.partition]);
             // SAFETY: the client and the list are live.
@@ -114,9 +119,9 @@ impl Pump<'_> {
             list::read(&list)[0].position.is_some_and(|passed| passed.offset >= end)
         })?;
         if self.slot.next.is_none_or(|next| next.offset < end) {
-            self.slot.next =
-                Some(Position { offset: end, epoch: self.slot.next.and_then(|next| next.epoch) });
-            (self.slot.feed.deliver)(Fetched::Advanced(end));
+            let next = Position { offset: end, epoch: self.slot.next.and_then(|next| next.epoch) };
+            self.slot.next = Some(next);
+            (self.slot.feed.deliver)(Fetched::Advanced(next));
         }
         Ok(())
     }
@@ -129,7 +134,7 @@ impl Pump<'_> {
     ) -> Result<(), State> {
         let Some(Position { offset: expected, .. }) = self.slot.next else { return Ok(()) };
         if offset < expected {
-            (self.slot.feed.deliver)(Fetched::Rewound(offset));
+            (self.slot.feed.deliver)(Fetched::Rewound(Position { offset, epoch: None }));
             return Err(State::Expected);
         }
         if offset == expected {
@@ -192,10 +197,16 @@ impl Pump<'_> {
         }
     }
 
-    fn rest(&self, cause: &str) -> State {
-        let Slot { partition, next, .. } = &self.slot;
-        let offset = next.map_or(0, |next| next.offset);
-        warn!("cannot fetch {partition}@{offset}, and will keep trying: {}", Escaped(cause));
+    fn rest(&mut self, cause: &str) -> State {
+        let cause = format!("at offset {}: {cause}", self.slot.next.map_or(0, |next| next.offset));
+        self.slot.stalled = true;
+        (self.slot.feed.deliver)(Fetched::Stalled { cause, too_old: false });
         State::Paused(Some(Instant::now() + REST_AFTER_ERROR))
+    }
+
+    fn note_progress(&mut self) {
+        if std::mem::take(&mut self.slot.stalled) {
+            (self.slot.feed.deliver)(Fetched::Resumed);
+        }
     }
 }

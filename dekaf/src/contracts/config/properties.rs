@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 const EMBEDDED: &str = "embedded";
+/// The embedded broker holds an empty fetch for the whole wait, even when a record arrives.
+pub(crate) const EMBEDDED_FETCH_WAIT_MS: &str = "10";
 
 const OWN_COMMITS: &str = "dekaf commits only what has finished, and this would break that";
 /// Each with the values that it may have, and why it may have no other.
@@ -68,6 +70,32 @@ impl Connection {
                 !["security.", "sasl.", "ssl."].iter().any(|family| name.starts_with(family))
             });
         }
+    }
+
+    /// Whether its clients log in with tokens that the program must supply.
+    pub(crate) fn takes_tokens(&self) -> bool {
+        let is = |name, value: &str| {
+            self.kafka.get(name).is_some_and(|own| own.eq_ignore_ascii_case(value))
+        };
+        self.protocol().is_some_and(|protocol| protocol.starts_with("sasl"))
+            && (is("sasl.mechanism", "oauthbearer") || is("sasl.mechanisms", "oauthbearer"))
+            && !is("sasl.oauthbearer.method", "oidc")
+            && !is("enable.sasl.oauthbearer.unsecure.jwt", "true")
+    }
+
+    /// In lower case, if it is set.
+    pub(crate) fn protocol(&self) -> Option<String> {
+        self.kafka.get("security.protocol").map(|protocol| protocol.to_ascii_lowercase())
+    }
+
+    /// A security property that has no effect under the protocol.
+    pub(crate) fn idle_security(&self) -> Option<&str> {
+        let protocol = self.protocol().unwrap_or_default();
+        let is_idle = |name: &&str| {
+            (name.starts_with("sasl.") && !protocol.starts_with("sasl"))
+                || (name.starts_with("ssl.") && !protocol.ends_with("ssl"))
+        };
+        self.kafka.keys().map(String::as_str).find(is_idle)
     }
 
     /// `key` begins with `kafka.` or `producer.`.

@@ -16,7 +16,7 @@ const PREFIX: &str = "DEKAF_";
 const FILE_VARIABLE: &str = "DEKAF_CONFIG";
 const DEFAULT_FILE: &str = "dekaf.toml";
 /// With the client properties, these may stand outside `[defaults]` too.
-const TOP_LEVEL: [&str; 3] = ["brokers", "shutdown.timeout", "shutdown.drain"];
+const TOP_LEVEL: [&str; 4] = ["brokers", "fetcher", "shutdown.timeout", "shutdown.drain"];
 
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Target {
