@@ -6,6 +6,7 @@ pub mod database;
 pub mod journal;
 pub mod logs;
 pub mod process;
+pub mod reader;
 pub mod scene;
 pub mod script;
 

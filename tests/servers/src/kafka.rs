@@ -1,24 +1,18 @@
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 use std::process::{Child, Command};
 
 use tempfile::TempDir;
 
-use crate::Client;
+use crate::batches::{self, StoredBatch};
 use crate::process::{Kept, free_port, run, sweeper, wait_until};
-
-/// The one account of the SASL listener.
-pub const SASL_USER: &str = "tester";
-/// Its password, which looks like a number on purpose.
-pub const SASL_PASSWORD: &str = "007";
+use crate::{Client, Setup, jvm};
 
 /// Production's refusal to create topics, with timers short enough for tests.
 const SETTINGS: &str = "\
 auto.create.topics.enable=false
 controller.listener.names=CONTROLLER
 inter.broker.listener.name=PLAINTEXT
-listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT,SASL:SASL_PLAINTEXT,SSL:SSL
-listener.name.sasl.sasl.enabled.mechanisms=PLAIN
 offsets.topic.num.partitions=3
 transaction.state.log.num.partitions=1
 transaction.state.log.min.isr=1
@@ -35,6 +29,8 @@ log.cleaner.backoff.ms=500
 log.cleaner.dedupe.buffer.size=8388608
 ";
 
+const PROTOCOLS: &str = "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT,SSL:SSL";
+
 /// Apache Kafka, from the jars that `kafka/pom.xml` names. The first broker is the controller.
 pub struct Kafka {
     brokers: Vec<Broker>,
@@ -45,8 +41,10 @@ pub struct Kafka {
 
 struct Broker {
     port: u16,
-    /// By listener: `PROXIED`, `SASL` and `SSL`.
-    side_ports: [u16; 3],
+    /// By listener: `PROXIED` and `SSL`.
+    side_ports: [u16; 2],
+    /// The setup's listeners, with their ports.
+    added: Vec<(String, u16)>,
     /// The port that the `PROXIED` listener advertises, for a proxy to listen on.
     proxy_port: u16,
     process: Option<Kept>,
@@ -55,19 +53,25 @@ struct Broker {
 impl Kafka {
     /// Starts `count` brokers, and waits until they answer.
     pub fn start(count: usize) -> Self {
-        Self::start_with(count, true)
+        Self::launch(count, true, &Setup::default())
     }
 
     /// Likewise, with JVMs that are set for speed and not for a quick start.
     pub fn start_for_benchmarks(count: usize) -> Self {
-        Self::start_with(count, false)
+        Self::launch(count, false, &Setup::default())
     }
 
-    fn start_with(count: usize, quick_start: bool) -> Self {
+    /// Likewise, with further settings and listeners.
+    pub fn start_with(count: usize, setup: &Setup) -> Self {
+        Self::launch(count, true, setup)
+    }
+
+    fn launch(count: usize, quick_start: bool, setup: &Setup) -> Self {
         let folder = tempfile::Builder::new().prefix("dekaf-kafka").tempdir().unwrap();
         let broker = |_| Broker {
             port: free_port(),
-            side_ports: [(); 3].map(|()| free_port()),
+            side_ports: [(); 2].map(|()| free_port()),
+            added: setup.listeners.iter().map(|(name, _)| (name.clone(), free_port())).collect(),
             proxy_port: free_port(),
             process: None,
         };
@@ -76,7 +80,8 @@ impl Kafka {
         kafka.make_certificate();
         let controller = free_port();
         for at in 0..count {
-            fs::write(kafka.file(at, "properties"), kafka.properties(at, controller)).unwrap();
+            fs::write(kafka.file(at, "properties"), kafka.properties(at, controller, setup))
+                .unwrap();
             let mut format = Command::new("java");
             kafka.add_java_arguments(&mut format, "kafka.tools.StorageTool");
             run(format
@@ -97,14 +102,15 @@ impl Kafka {
             .join(",")
     }
 
-    /// The first broker's address for SASL PLAIN.
-    pub fn sasl_address(&self) -> String {
-        format!("127.0.0.1:{}", self.brokers[0].side_ports[1])
+    /// The first broker's address for one of the setup's listeners.
+    pub fn listener(&self, name: &str) -> String {
+        let found = self.brokers[0].added.iter().find(|(own, _)| own == name);
+        format!("127.0.0.1:{}", found.expect("the setup has no such listener").1)
     }
 
     /// The first broker's address for TLS, and the file with its certificate.
     pub fn tls_address(&self) -> (String, PathBuf) {
-        (format!("127.0.0.1:{}", self.brokers[0].side_ports[2]), self.folder.path().join("ca.pem"))
+        (format!("127.0.0.1:{}", self.brokers[0].side_ports[1]), self.folder.path().join("ca.pem"))
     }
 
     /// For each broker: the port that a proxy must listen on, and the port to forward to. A
@@ -116,6 +122,11 @@ impl Kafka {
     /// Kills a broker, as `kill -9` does.
     pub fn kill(&mut self, broker: usize) {
         self.brokers[broker].process = None;
+    }
+
+    /// Whether a broker was killed and has not been revived.
+    pub fn is_killed(&self, broker: usize) -> bool {
+        self.brokers[broker].process.is_none()
     }
 
     /// Starts a broker that was killed, without waiting for it.
@@ -144,18 +155,19 @@ impl Kafka {
         run(command.args(["--bootstrap-server", &self.address()]).args(arguments))
     }
 
+    /// The batches of a partition, from the first broker's disk.
+    pub fn stored(&self, topic: &str, partition: i32) -> Vec<StoredBatch> {
+        batches::read(&self.file(0, "data").join(format!("{topic}-{partition}")))
+    }
+
     fn file(&self, broker: usize, extension: &str) -> PathBuf {
         self.folder.path().join(format!("broker-{broker}.{extension}"))
     }
 
     fn add_java_arguments(&self, command: &mut Command, class: &str) {
-        command.args([
-            "-Xmx1g",
-            "-XX:+UseSerialGC",
-            "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-        ]);
-        command.args(self.quick_start.then_some("-XX:TieredStopAtLevel=1"));
-        command.arg("-cp").arg(jars().join("*")).arg(class);
+        command.args(jvm::OPTIONS);
+        command.args(self.quick_start.then_some(jvm::QUICK_START));
+        command.arg("-cp").arg(jvm::jars().join("*")).arg(class);
     }
 
     fn make_certificate(&self) {
@@ -168,19 +180,23 @@ impl Kafka {
         keytool("-exportcert -rfc -file ca.pem");
     }
 
-    fn properties(&self, at: usize, controller: u16) -> String {
-        let Broker { port, side_ports: [proxied, sasl, ssl], proxy_port, .. } = self.brokers[at];
+    fn properties(&self, at: usize, controller: u16, setup: &Setup) -> String {
+        let Broker { port, side_ports: [proxied, ssl], proxy_port, ref added, .. } =
+            self.brokers[at];
+        let added: String =
+            added.iter().map(|(name, port)| format!(",{name}://127.0.0.1:{port}")).collect();
+        let protocols: String =
+            setup.listeners.iter().map(|(name, protocol)| format!(",{name}:{protocol}")).collect();
         let listeners = |proxied| {
             format!(
-                "PLAINTEXT://127.0.0.1:{port},PROXIED://127.0.0.1:{proxied},SASL://127.0.0.1:{sasl},SSL://127.0.0.1:{ssl}"
+                "PLAINTEXT://127.0.0.1:{port},PROXIED://127.0.0.1:{proxied},SSL://127.0.0.1:{ssl}{added}"
             )
         };
         let (roles, own_controller) = match at {
             0 => ("broker,controller", format!(",CONTROLLER://127.0.0.1:{controller}")),
             _ => ("broker", String::new()),
         };
-        let (count, login) =
-            (self.brokers.len(), "org.apache.kafka.common.security.plain.PlainLoginModule");
+        let count = self.brokers.len();
         let lines = [
             format!("node.id={at}"),
             format!("process.roles={roles}"),
@@ -191,30 +207,12 @@ impl Kafka {
             format!("offsets.topic.replication.factor={count}"),
             format!("transaction.state.log.replication.factor={count}"),
             format!("min.insync.replicas={}", count.min(2)),
-            format!(
-                "listener.name.sasl.plain.sasl.jaas.config={login} required user_{SASL_USER}=\"{SASL_PASSWORD}\";"
-            ),
+            format!("listener.security.protocol.map={PROTOCOLS}{protocols}"),
             format!("ssl.keystore.location={}", self.folder.path().join("kafka.p12").display()),
             "ssl.keystore.type=PKCS12\nssl.keystore.password=loopback".into(),
+            // The last of two values wins.
+            setup.settings.replace("{broker}", &at.to_string()),
         ];
         format!("{SETTINGS}{}\n", lines.join("\n"))
     }
-}
-
-/// Fetches the jars into the build folder, unless they are there.
-fn jars() -> PathBuf {
-    let here = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let (pom, folder) = (here.join("kafka/pom.xml"), here.join("../../target/kafka"));
-    fs::create_dir_all(&folder).unwrap();
-    let lock = File::create(folder.join("lock")).unwrap();
-    lock.lock().unwrap();
-    let (jars, fetched) = (folder.join("jars"), folder.join("fetched.xml"));
-    if fs::read(&fetched).ok() != fs::read(&pom).ok() {
-        _ = fs::remove_dir_all(&jars);
-        let mut maven = Command::new("mvn");
-        maven.args(["-B", "-q", "dependency:copy-dependencies", "-f"]).arg(&pom);
-        run(maven.arg(format!("-DoutputDirectory={}", jars.display())));
-        fs::copy(&pom, fetched).unwrap();
-    }
-    jars
 }

@@ -3,13 +3,22 @@
 //! A server ends with its value, or with this process however that ends. Whatever fails here
 //! panics with the reason: no test may pass because its server is absent.
 
+mod batches;
 mod client;
+mod java;
+mod jvm;
 mod kafka;
 mod postgres;
 mod process;
+mod proxy;
 pub mod raw;
+mod setup;
 
+pub use batches::StoredBatch;
 pub use client::{Client, Message};
-pub use kafka::{Kafka, SASL_PASSWORD, SASL_USER};
+pub use java::{Java, JavaProducer};
+pub use kafka::Kafka;
 pub use postgres::Postgres;
 pub use process::{free_port, signal, wait_until};
+pub use proxy::Proxy;
+pub use setup::Setup;

@@ -7,7 +7,6 @@ mod delivery;
 mod logs_and_topics;
 mod postgres;
 mod saved_progress;
-mod security;
 mod shutdown;
 mod tiers;
 

@@ -1,0 +1,5 @@
+//! Both fetchers yield exactly what Kafka's own Java consumer yields.
+
+mod batches;
+mod stage;
+mod transactions;

@@ -1,0 +1,9 @@
+//! Both fetchers against a broker with a listener for each way of securing a connection.
+
+mod broker;
+mod cases;
+mod certificates;
+mod connections;
+mod services;
+mod sessions;
+mod tokens;
