@@ -1,8 +1,10 @@
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 /// Runs the server until our end of its standard input closes, which also happens if we crash.
@@ -60,9 +62,12 @@ pub fn signal(child: &Child, name: impl AsRef<OsStr>) {
 
 /// A free loopback port, below those that the system gives to outgoing connections.
 pub fn free_port() -> u16 {
+    // A port still looks free until its server has started.
+    static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
     let candidates = std::iter::repeat_with(|| fastrand::u16(12_000..32_000));
     candidates
         .take(1_000)
+        .filter(|&port| GIVEN.lock().unwrap().insert(port))
         .find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
         .unwrap()
 }

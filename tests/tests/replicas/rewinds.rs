@@ -51,6 +51,9 @@ fn after_an_unclean_election_the_records_at_reused_offsets_are_handled() {
     let restarted = Reader::both(&scene, "stopped", &[]);
     let readers: Vec<_> = running.iter().chain(&cut_off).chain(&restarted).collect();
     assert_end_with(&scene, &readers, &log[20..]);
+    // None went back further than to where the logs diverged.
+    let counts: Vec<_> = readers.iter().map(|reader| reader.count()).collect();
+    assert_eq!(counts, [110, 110, 110, 110, 60, 60]);
 }
 
 #[test]
