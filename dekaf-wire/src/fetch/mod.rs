@@ -7,7 +7,7 @@ mod lines;
 pub(crate) mod machine;
 mod metadata;
 mod requests;
-mod shelf;
+pub(crate) mod shelf;
 
 use std::ops::Range;
 use std::sync::Arc;
