@@ -5,10 +5,12 @@ use std::time::Duration;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{ClientConfig, Message};
 
+use crate::delays;
 use crate::meter::{Order, Task, count};
 
 pub(crate) fn run(task: &Task) -> anyhow::Result<()> {
-    let consumer: BaseConsumer = ClientConfig::new()
+    let security = task.security.iter().map(|(name, value)| (name.to_string(), value.clone()));
+    let consumer: BaseConsumer = ClientConfig::from_iter(security)
         .set("bootstrap.servers", &task.brokers)
         .set("group.id", &task.group)
         .set("auto.offset.reset", "earliest")
@@ -16,7 +18,7 @@ pub(crate) fn run(task: &Task) -> anyhow::Result<()> {
         .set("fetch.queue.backoff.ms", "1")
         .create()?;
     consumer.subscribe(&[&task.topic])?;
-    let decodes = task.handler == "json";
+    let (decodes, clocks) = (task.handler == "json", task.handler == "latency");
     loop {
         let Some(message) = consumer.poll(Duration::from_millis(100)).transpose()? else {
             continue;
@@ -24,6 +26,8 @@ pub(crate) fn run(task: &Task) -> anyhow::Result<()> {
         let value = message.payload().unwrap_or_default();
         if decodes {
             count(serde_json::from_str::<Order>(str::from_utf8(value)?)?);
+        } else if clocks {
+            delays::note(value);
         } else {
             count(value[0]);
         }

@@ -1,19 +1,27 @@
 //! Builds and starts the contenders. Each is a process in a new group.
 
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
 
 use anyhow::{Context, ensure};
 
+use crate::clusters::Site;
+use crate::meter::CA_FILE;
 use crate::workloads::Workload;
+
+const MAVEN_GOALS: &str = "-B -q compile dependency:copy-dependencies";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Contender {
     Dekaf,
     /// dekaf without the workload's settings, to show what they cost.
     Plain,
+    OnLibrdkafka,
     ByHand,
     Ruststream,
+    Spring,
     ParallelConsumer,
 }
 
@@ -25,12 +33,14 @@ fn peer(folder: &str) -> PathBuf {
 }
 
 impl Contender {
-    pub(crate) const PEERS: [Self; 2] = [Self::Ruststream, Self::ParallelConsumer];
+    pub(crate) const PEERS: [Self; 3] = [Self::Ruststream, Self::Spring, Self::ParallelConsumer];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Dekaf => "dekaf",
             Self::Plain => "dekaf without it",
+            Self::OnLibrdkafka => "dekaf on librdkafka",
+            Self::Spring => "Spring Kafka",
             Self::ByHand => "hand-written loop",
             Self::Ruststream => "ruststream",
             Self::ParallelConsumer => "Parallel Consumer",
@@ -39,13 +49,12 @@ impl Contender {
 
     pub(crate) fn build(self) -> anyhow::Result<()> {
         let (folder, program, arguments) = match self {
-            Self::Dekaf | Self::Plain | Self::ByHand => return Ok(()),
+            Self::Dekaf | Self::Plain | Self::OnLibrdkafka | Self::ByHand => return Ok(()),
             Self::Ruststream => {
                 ("ruststream", "cargo", "build --quiet --release --locked --target-dir target")
             }
-            Self::ParallelConsumer => {
-                ("parallel-consumer", "mvn", "-B -q compile dependency:copy-dependencies")
-            }
+            Self::Spring => ("spring", "mvn", MAVEN_GOALS),
+            Self::ParallelConsumer => ("parallel-consumer", "mvn", MAVEN_GOALS),
         };
         let status =
             Command::new(program).args(arguments.split(' ')).current_dir(peer(folder)).status();
@@ -57,38 +66,60 @@ impl Contender {
         Ok(())
     }
 
-    pub(crate) fn start(self, workload: &Workload, brokers: &str) -> anyhow::Result<Entrant> {
+    pub(crate) fn start(self, workload: &Workload, site: &Site) -> anyhow::Result<Entrant> {
+        Ok(Entrant(self.command(workload, site)?.stderr(Stdio::null()).spawn()?))
+    }
+
+    pub(crate) fn command(self, workload: &Workload, site: &Site) -> anyhow::Result<Command> {
         let mut command = match self {
-            Self::Dekaf | Self::Plain | Self::ByHand => Command::new(std::env::current_exe()?),
+            Self::Dekaf | Self::Plain | Self::OnLibrdkafka => this_program("--as-dekaf")?,
+            Self::ByHand => this_program("--as-loop")?,
             Self::Ruststream => {
                 Command::new(peer("ruststream").join("target/release/peer-ruststream"))
             }
-            Self::ParallelConsumer => Command::new(
-                std::env::var_os("JAVA_HOME")
-                    .map_or("java".into(), |home| Path::new(&home).join("bin/java")),
-            ),
+            Self::Spring => java("spring"),
+            Self::ParallelConsumer => java("parallel-consumer"),
         };
-        match self {
-            Self::Dekaf | Self::Plain => command.arg("--as-dekaf"),
-            Self::ByHand => command.arg("--as-loop"),
-            Self::Ruststream => &mut command,
-            Self::ParallelConsumer => command.current_dir(peer("parallel-consumer")).args([
-                "-XX:+UseParallelGC",
-                "-cp",
-                "target/classes:target/dependency/*",
-                "Peer",
-            ]),
-        };
-        let group = format!("bench-{:08x}", fastrand::u32(..));
-        command.args([
-            workload.handler,
-            brokers,
-            workload.topic.name,
-            &group,
-            &workload.records.to_string(),
-        ]);
-        command.args(workload.settings.split_whitespace().filter(|_| self == Self::Dekaf));
-        Ok(Entrant(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?))
+        let (group, records) =
+            (format!("bench-{:08x}", fastrand::u32(..)), workload.records.to_string());
+        command.args([workload.handler, &site.brokers, workload.topic.name, &group, &records]);
+        if matches!(self, Self::Dekaf | Self::OnLibrdkafka) {
+            command.args(workload.settings.split_whitespace());
+        }
+        command.args((self == Self::OnLibrdkafka).then_some("fetcher=librdkafka"));
+        command.envs(site.ca_file.iter().map(|file| (CA_FILE, file))).stdout(Stdio::piped());
+        Ok(command)
+    }
+}
+
+fn this_program(role: &str) -> anyhow::Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg(role);
+    Ok(command)
+}
+
+fn java(folder: &str) -> Command {
+    let home = std::env::var_os("JAVA_HOME");
+    let mut command =
+        Command::new(home.map_or("java".into(), |home| Path::new(&home).join("bin/java")));
+    command.current_dir(peer(folder));
+    command.args(["-XX:+UseParallelGC", "-cp", "target/classes:target/dependency/*", "Peer"]);
+    command
+}
+
+impl Entrant {
+    /// What `read` makes of each number that the contender prints, as soon as it is printed.
+    pub(crate) fn reports<T: Send + 'static>(
+        &mut self,
+        read: impl Fn(u64) -> Option<T> + Send + 'static,
+    ) -> anyhow::Result<Receiver<T>> {
+        let output = BufReader::new(self.0.stdout.take().context("no output")?);
+        let (sender, reports) = mpsc::channel();
+        std::thread::spawn(move || {
+            let numbers = output.lines().map_while(|line| line.ok()?.parse().ok());
+            numbers.map_while(read).try_for_each(|report| sender.send(report))
+        });
+        Ok(reports)
     }
 }
 

@@ -1,24 +1,30 @@
-//! Starts Kafka, fills topics, and prints a side-by-side table: `cargo run --release -p dekaf-bench`.
+//! Starts Kafka, fills topics, and prints side-by-side tables: `cargo run --release -p dekaf-bench`.
 //!
-//! Arguments name the workloads to run; with none, all are. `--no-peers` leaves out the other
-//! frameworks, which are built from `peers/`.
+//! Arguments name the workloads to run; with none, all but `soak` are. `--no-peers` leaves out the
+//! other frameworks, which are built from `peers/`. `--smoke` only shows that workloads run: it
+//! takes one round on a fiftieth of the records.
 
 mod by_hand;
+mod clusters;
 mod contenders;
+mod delays;
 mod measure;
 mod meter;
+mod singles;
+mod soak;
+mod tables;
+mod tally;
+mod topics;
 mod with_dekaf;
 mod workloads;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
+use clusters::Clusters;
 use contenders::Contender;
-use dekaf_servers::{Client, Kafka};
 use meter::Task;
-use workloads::{TIMED, WATCHED, Workload};
-
-const ROUNDS: usize = 3;
-/// Brokers of your own, whose topics are kept between runs.
-const OWN_BROKERS: &str = "BENCH_KAFKA_BROKERS";
+use tables::Tables;
+use topics::Topic;
+use workloads::{FIRST_RECORD, LATENCY, SOAK, TIMED, WATCHED, Workload};
 
 fn main() -> anyhow::Result<()> {
     let mut arguments = std::env::args().skip(1).peekable();
@@ -33,94 +39,39 @@ fn main() -> anyhow::Result<()> {
 
 fn compare(mut names: Vec<String>) -> anyhow::Result<()> {
     ensure!(!cfg!(debug_assertions), "benchmarks need `--release`");
-    let with_peers = names.extract_if(.., |name| name == "--no-peers").count() == 0;
-    let known: Vec<_> = TIMED.iter().chain(WATCHED).map(|workload| workload.name).collect();
+    let mut has_flag = |flag| names.extract_if(.., |name| name == flag).count() > 0;
+    let with_peers = !has_flag("--no-peers");
+    let (rounds, shrink) = if has_flag("--smoke") { (1, 50) } else { (3, 1) };
+    let usual = [TIMED, &[LATENCY], &[FIRST_RECORD], WATCHED];
+    let known: Vec<_> =
+        usual.concat().iter().chain([&SOAK]).map(|workload| workload.name).collect();
     if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
         bail!("no workload is named {unknown}; there are {}", known.join(", "));
     }
-    let is_chosen =
-        |workload: &&Workload| names.is_empty() || names.iter().any(|name| name == workload.name);
-    let field = |workload: &Workload| -> Vec<Contender> {
-        workload
-            .contenders
-            .iter()
-            .copied()
-            .filter(|one| with_peers || !Contender::PEERS.contains(one))
-            .collect()
-    };
-    let needed = |peer: &Contender| {
-        TIMED.iter().filter(is_chosen).any(|workload| field(workload).contains(peer))
-    };
-    Contender::PEERS.into_iter().filter(needed).try_for_each(Contender::build)?;
-
-    let own = std::env::var(OWN_BROKERS).ok();
-    let started = own.is_none().then(|| Kafka::start_for_benchmarks(1));
-    let kafka =
-        Client::new(&own.or_else(|| started.as_ref().map(Kafka::address)).unwrap_or_default());
-
-    for (at, workload) in TIMED.iter().filter(is_chosen).enumerate() {
-        if at == 0 {
-            println!(
-                "| Workload | Contender | Records a second | dekaf is | CPU a record | Peak memory |"
-            );
-            println!("|---|---|--:|--:|--:|--:|");
-        }
-        prepare(workload, &kafka)?;
-        race(workload, &field(workload), kafka.address())?;
-    }
-    for (at, workload) in WATCHED.iter().filter(is_chosen).enumerate() {
-        if at == 0 {
-            println!("\n| Workload | Memory at 10 s | At 30 s | Peak | Share of a core |");
-            println!("|---|--:|--:|--:|--:|");
-        }
-        prepare(workload, &kafka)?;
-        let [early, late, peak, cpu] =
-            measure::watch(&Contender::Dekaf.start(workload, kafka.address())?)?;
-        println!(
-            "| `{}` | {early:.0} MiB | {late:.0} MiB | {peak:.0} MiB | {cpu:.2}% |",
-            workload.name
-        );
-    }
-    Ok(())
-}
-
-/// Fills the topic if it is new, and reads it once to warm the page cache and the broker.
-fn prepare(workload: &Workload, kafka: &Client) -> anyhow::Result<()> {
-    let topic = workload.topic;
-    if kafka.in_sync(topic.name).is_empty() {
-        topic.fill(kafka);
-    }
-    let reading =
-        Workload { handler: "raw", settings: "", records: topic.records * 95 / 100, ..*workload };
-    measure::time(Contender::Dekaf.start(&reading, kafka.address())?, reading.records)?;
-    Ok(())
-}
-
-/// Prints the median of interleaved rounds for each contender. The first is dekaf.
-fn race(workload: &Workload, field: &[Contender], brokers: &str) -> anyhow::Result<()> {
-    let mut rounds = vec![Vec::new(); field.len()];
-    for _ in 0..ROUNDS {
-        for (contender, own) in field.iter().zip(&mut rounds) {
-            let round = measure::time(contender.start(workload, brokers)?, workload.records);
-            own.push(round.with_context(|| format!("{} on {}", contender.name(), workload.name))?);
-        }
-    }
-    rounds
-        .iter_mut()
-        .for_each(|own| own.sort_by(|a, b| a.records_a_second.total_cmp(&b.records_a_second)));
-    let ours = rounds[0][ROUNDS / 2].records_a_second;
-    for (contender, own) in field.iter().zip(&rounds) {
-        let measure::Round { records_a_second: rate, cpu_nanos_a_record: cpu, peak_mib } =
-            own[ROUNDS / 2];
-        let ratio = if *contender == Contender::Dekaf {
-            String::new()
-        } else {
-            format!("{:.2}x", ours / rate)
+    let is_named = |workload: &Workload| names.iter().any(|name| name == workload.name);
+    let chosen = usual.map(|kind| -> Vec<_> {
+        let chosen = kind.iter().filter(|workload| names.is_empty() || is_named(workload));
+        let shrunk = |workload: &Workload| {
+            let topic = Topic { records: workload.topic.records / shrink, ..workload.topic };
+            Workload { topic, records: workload.records / shrink, ..*workload }
         };
-        let (name, contender, thousands) = (workload.name, contender.name(), rate / 1e3);
-        println!(
-            "| `{name}` | {contender} | {thousands:.0} k | {ratio} | {cpu:.0} ns | {peak_mib:.0} MiB |"
-        );
-    }
-    Ok(())
+        chosen.map(shrunk).collect()
+    });
+
+    let mut tables = Tables { clusters: Clusters::default(), rounds, with_peers };
+    let [timed, latency, first_record, watched] = &chosen;
+    let raced = timed.iter().chain(first_record);
+    let field: Vec<_> = raced.flat_map(|workload| tables.field(workload)).collect();
+    Contender::PEERS
+        .into_iter()
+        .filter(|peer| field.contains(peer))
+        .try_for_each(Contender::build)?;
+
+    tables.throughput(timed)?;
+    latency.iter().try_for_each(|workload| tables.latency(workload))?;
+    first_record.iter().try_for_each(|workload| tables.first_record(workload))?;
+    tables.memory(watched)?;
+    // The soak has a cluster of its own.
+    drop(tables);
+    if is_named(&SOAK) { soak::run() } else { Ok(()) }
 }

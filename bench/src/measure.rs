@@ -1,16 +1,15 @@
 //! Times a contender from outside, by the totals that it prints and by Linux's `/proc`.
 
-use std::io::{BufRead, BufReader};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use nix::time::ClockId;
 
 use crate::contenders::Entrant;
 
-/// A slow contender is timed over the records that it reaches in this long.
-const TIME_LIMIT: Duration = Duration::from_secs(15);
-const TICKS_A_SECOND: f64 = 100.0;
+/// How long to wait for what should take moments.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Round {
@@ -25,21 +24,14 @@ struct Sample {
     cpu_seconds: f64,
 }
 
-pub(crate) fn time(mut entrant: Entrant, records: u64) -> anyhow::Result<Round> {
-    let (id, output) = (entrant.0.id(), entrant.0.stdout.take().context("no output")?);
-    let (sender, totals) = mpsc::channel();
-    std::thread::spawn(move || {
-        let totals =
-            BufReader::new(output).lines().map_while(|line| line.ok()?.parse::<u64>().ok());
-        totals
-            .map_while(|records| {
-                Some(Sample { records, at: Instant::now(), cpu_seconds: cpu_seconds(id).ok()? })
-            })
-            .try_for_each(|sample| sender.send(sample))
-    });
-    let mut samples =
-        vec![totals.recv_timeout(Duration::from_secs(120)).context("it handled no record")?];
-    let deadline = Instant::now() + TIME_LIMIT;
+/// A slow contender is timed over the records that it reaches within `limit` of its first.
+pub(crate) fn time(mut entrant: Entrant, records: u64, limit: Duration) -> anyhow::Result<Round> {
+    let id = entrant.0.id();
+    let totals = entrant.reports(move |records| {
+        Some(Sample { records, at: Instant::now(), cpu_seconds: cpu_seconds(id).ok()? })
+    })?;
+    let mut samples = vec![totals.recv_timeout(PATIENCE).context("it handled no record")?];
+    let deadline = Instant::now() + limit;
     while samples[samples.len() - 1].records < records {
         match totals.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
             Err(mpsc::RecvTimeoutError::Timeout) => break,
@@ -47,7 +39,8 @@ pub(crate) fn time(mut entrant: Entrant, records: u64) -> anyhow::Result<Round> 
         }
     }
     let last = &samples[samples.len() - 1];
-    let first = samples.iter().find(|sample| sample.records >= last.records / 4).unwrap_or(last);
+    let quarter = last.records.min(records) / 4;
+    let first = samples.iter().find(|sample| sample.records >= quarter).unwrap_or(last);
     ensure!(first.records < last.records, "it handled too few records to time");
     let timed = (last.records - first.records) as f64;
     Ok(Round {
@@ -71,14 +64,28 @@ pub(crate) fn watch(entrant: &Entrant) -> anyhow::Result<[f64; 4]> {
     ])
 }
 
-fn cpu_seconds(id: u32) -> anyhow::Result<f64> {
-    let stat = std::fs::read_to_string(format!("/proc/{id}/stat"))?;
-    let user_and_system =
-        stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
-    Ok(user_and_system.map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_A_SECOND)
+/// From before the process starts until it has handled a record.
+pub(crate) fn first_record(
+    start: impl FnOnce() -> anyhow::Result<Entrant>,
+) -> anyhow::Result<Duration> {
+    let began = Instant::now();
+    let mut entrant = start()?;
+    let reports = entrant.reports(move |_| Some(began.elapsed()))?;
+    reports.recv_timeout(PATIENCE).context("it handled no record")
 }
 
-fn mebibytes(id: u32, field: &str) -> anyhow::Result<f64> {
+/// Reads the process's CPU clock, which is finer than the 10 ms ticks of `/proc`.
+fn cpu_seconds(id: u32) -> anyhow::Result<f64> {
+    // What `clock_getcpuclockid` gives on Linux. Calling it would not compile on macOS.
+    let clock = ClockId::from_raw(((!id << 3) | 2) as _);
+    Ok(Duration::from(clock.now()?).as_secs_f64())
+}
+
+pub(crate) fn open_files(id: u32) -> anyhow::Result<usize> {
+    Ok(std::fs::read_dir(format!("/proc/{id}/fd"))?.count())
+}
+
+pub(crate) fn mebibytes(id: u32, field: &str) -> anyhow::Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{id}/status"))?;
     let kibibytes =
         status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());

@@ -3,6 +3,7 @@
 use dekaf::prelude::*;
 
 use crate::meter::{Order, Task, WAIT, count};
+use crate::{delays, tally};
 
 #[dekaf::handler]
 async fn raw(value: &[u8]) {
@@ -23,6 +24,17 @@ async fn batch(orders: Batch<Json<Order>>) {
 async fn io(value: &[u8]) {
     tokio::time::sleep(WAIT).await;
     count(value[0]);
+}
+
+#[dekaf::handler]
+async fn latency(value: &[u8]) {
+    delays::note(value);
+}
+
+#[dekaf::handler]
+async fn soak(record: Record<'_>, Json(order): Json<Order>) {
+    std::hint::black_box(order);
+    tally::note(record.partition(), record.offset());
 }
 
 #[dekaf::handler]
@@ -58,6 +70,9 @@ pub(crate) async fn run(task: Task, settings: Vec<String>) -> Result<(), dekaf::
     }
     let come_back = settings.iter().any(|setting| setting.starts_with("retry_topics"));
     let mut run = dekaf::run().brokers(task.brokers).state(Failing { one_in, come_back });
+    for (name, value) in task.security {
+        run = run.set(&format!("kafka.{name}"), value);
+    }
     for at in 0..consumers {
         let name = format!("{}-{at}", task.group);
         let options = options.clone().group(&name);
@@ -66,6 +81,8 @@ pub(crate) async fn run(task: Task, settings: Vec<String>) -> Result<(), dekaf::
             "json" => run.consumer::<json>(name, options),
             "batch" => run.consumer::<batch>(name, options),
             "io" => run.consumer::<io>(name, options),
+            "latency" => run.consumer::<latency>(name, options),
+            "soak" => run.consumer::<soak>(name, options),
             "stuck" => run.consumer::<stuck>(name, options),
             "failing" => run.consumer::<failing>(name, options),
             other => panic!("no handler named {other}"),

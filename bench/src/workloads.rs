@@ -1,51 +1,36 @@
-//! The topics that are filled, and the work that is timed on each.
+//! The work that is measured, and who takes part in it.
 
-use dekaf_servers::{Client, Message};
-
-use crate::contenders::Contender::{self, ByHand, Dekaf, ParallelConsumer, Plain, Ruststream};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Topic {
-    pub name: &'static str,
-    partitions: i32,
-    pub records: u64,
-    bytes: usize,
-    keys: u32,
-    /// Whether one record in a hundred has the same key.
-    hot: bool,
-}
-
-const SMALL: Topic = Topic {
-    name: "small",
-    partitions: 12,
-    records: 10_500_000,
-    bytes: 100,
-    keys: 10_000,
-    hot: false,
+use crate::clusters::Cluster;
+use crate::contenders::Contender::{
+    self, ByHand, Dekaf, OnLibrdkafka, ParallelConsumer, Plain, Ruststream, Spring,
 };
-const LARGE: Topic = Topic { name: "large", records: 3_200_000, bytes: 1_000, ..SMALL };
-const HOT: Topic = Topic { name: "hot", records: 1_000_000, hot: true, ..SMALL };
-const SHAPED: Topic = Topic { records: 4_200_000, ..SMALL };
+use crate::topics::{HOT, LARGE, LIVE, SHAPED, SINGLES, SMALL, Topic, ZSTD};
 
+#[derive(Clone, Copy)]
 pub(crate) struct Workload {
     pub name: &'static str,
+    pub cluster: Cluster,
     pub topic: Topic,
     pub handler: &'static str,
     /// How many records are handled, of which the last three quarters are timed.
     pub records: u64,
     /// What dekaf is configured with.
     pub settings: &'static str,
+    /// The first is dekaf.
     pub contenders: &'static [Contender],
 }
 
 const RAW: Workload = Workload {
     name: "raw",
+    cluster: Cluster::Usual,
     topic: SMALL,
     handler: "raw",
-    records: 10_000_000,
+    records: 40_000_000,
     settings: "",
-    contenders: &[Dekaf, ByHand, Ruststream],
+    contenders: &[Dekaf, OnLibrdkafka, ByHand, Ruststream, Spring],
 };
+const AMONG_FRAMEWORKS: Workload = Workload { contenders: &[Dekaf, Ruststream, Spring], ..RAW };
+const JSON: Workload = Workload { name: "json", handler: "json", records: 20_000_000, ..RAW };
 const KEYED: Workload = Workload {
     name: "keyed",
     handler: "keyed",
@@ -60,18 +45,33 @@ const IO: Workload = Workload {
     settings: "order=key concurrency=10000",
     ..KEYED
 };
-const SHAPE: Workload = Workload { records: 4_000_000, contenders: &[Dekaf], ..KEYED };
-const FAILING: Workload =
-    Workload { handler: "failing", records: 4_000_000, contenders: &[Dekaf], ..RAW };
+const SHAPE: Workload = Workload { records: 8_000_000, contenders: &[Dekaf], ..KEYED };
+const FAILING: Workload = Workload { handler: "failing", contenders: &[Dekaf], ..RAW };
 
 pub(crate) const TIMED: &[Workload] = &[
     RAW,
-    Workload { name: "json", handler: "json", ..RAW },
-    Workload { name: "large", topic: LARGE, handler: "json", records: 3_000_000, ..RAW },
-    Workload { name: "batch", handler: "batch", contenders: &[Dekaf, Ruststream], ..RAW },
+    JSON,
+    Workload { name: "large", topic: LARGE, records: 5_000_000, ..JSON },
+    Workload {
+        name: "zstd",
+        topic: ZSTD,
+        records: 5_000_000,
+        contenders: &[Dekaf, ByHand, Ruststream, Spring],
+        ..JSON
+    },
+    Workload { name: "batch", handler: "batch", records: JSON.records, ..AMONG_FRAMEWORKS },
     KEYED,
     IO,
     Workload { name: "hot", topic: HOT, records: 400_000, ..IO },
+    Workload { name: "tls", cluster: Cluster::Tls, ..AMONG_FRAMEWORKS },
+    Workload {
+        name: "3-brokers",
+        cluster: Cluster::ThreeBrokers,
+        topic: Topic { records: 21_000_000, ..SMALL },
+        records: 20_000_000,
+        ..AMONG_FRAMEWORKS
+    },
+    Workload { name: "1-record-batches", topic: SINGLES, records: 6_000_000, ..AMONG_FRAMEWORKS },
     Workload {
         name: "raw-with-ladder",
         settings: "retry.attempts=3 retry_topics=5s dlq=true",
@@ -132,31 +132,17 @@ pub(crate) const WATCHED: &[Workload] = &[
     Workload { name: "idle", settings: "start=latest retry_topics=5s dlq=true", ..RAW },
 ];
 
-impl Topic {
-    pub(crate) fn fill(&self, kafka: &Client) {
-        kafka.create(self.name, self.partitions, &[]);
-        let mut rng = fastrand::Rng::with_seed(7);
-        let order = |id: u64| {
-            let key = if self.hot && id.is_multiple_of(100) { 0 } else { rng.u32(..self.keys) };
-            let mut value = format!(
-                r#"{{"id":{id},"cents":{},"customer":"customer-{key}","note":""#,
-                rng.u32(..100_000)
-            );
-            value.extend(
-                std::iter::repeat_with(|| rng.alphanumeric()).take(self.bytes - 2 - value.len()),
-            );
-            value.push_str("\"}");
-            Message {
-                key: Some(key.to_string().into()),
-                value: Some(value.into()),
-                ..Message::default()
-            }
-        };
-        let batching = [
-            ("batch.size", "262144"),
-            ("linger.ms", "500"),
-            ("queue.buffering.max.messages", "500000"),
-        ];
-        kafka.send_with(&batching, self.name, (0..self.records).map(order));
-    }
-}
+pub(crate) const LATENCY: Workload = Workload {
+    name: "latency",
+    topic: LIVE,
+    handler: "latency",
+    contenders: &[Dekaf, ByHand],
+    ..RAW
+};
+pub(crate) const FIRST_RECORD: Workload = Workload {
+    name: "first-record",
+    topic: Topic { records: 1_000_000, ..SMALL },
+    ..AMONG_FRAMEWORKS
+};
+pub(crate) const SOAK: Workload =
+    Workload { name: "soak", handler: "soak", contenders: &[Dekaf], ..LATENCY };

@@ -52,6 +52,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .default_group(&TASK.group)
         .config("auto.offset.reset", "earliest")
         .config("fetch.queue.backoff.ms", "1");
+    let broker = TASK.security.iter().fold(broker, |all, (name, value)| all.config(*name, value));
     let app = RustStream::new(AppInfo::new("peer", "0")).with_broker(broker, |scope| {
         match TASK.handler.as_str() {
             "raw" => _ = scope.include(raw),
