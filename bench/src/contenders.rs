@@ -21,7 +21,10 @@ pub(crate) enum Contender {
     OnLibrdkafka,
     ByHand,
     Ruststream,
+    /// With a batch listener, its fastest.
     Spring,
+    /// With a listener that is called for each record, as dekaf's handlers are.
+    SpringByRecord,
     ParallelConsumer,
 }
 
@@ -33,7 +36,8 @@ fn peer(folder: &str) -> PathBuf {
 }
 
 impl Contender {
-    pub(crate) const PEERS: [Self; 3] = [Self::Ruststream, Self::Spring, Self::ParallelConsumer];
+    pub(crate) const PEERS: [Self; 4] =
+        [Self::Ruststream, Self::Spring, Self::SpringByRecord, Self::ParallelConsumer];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -41,6 +45,7 @@ impl Contender {
             Self::Plain => "dekaf without it",
             Self::OnLibrdkafka => "dekaf on librdkafka",
             Self::Spring => "Spring Kafka",
+            Self::SpringByRecord => "Spring Kafka by record",
             Self::ByHand => "hand-written loop",
             Self::Ruststream => "ruststream",
             Self::ParallelConsumer => "Parallel Consumer",
@@ -53,7 +58,7 @@ impl Contender {
             Self::Ruststream => {
                 ("ruststream", "cargo", "build --quiet --release --locked --target-dir target")
             }
-            Self::Spring => ("spring", "mvn", MAVEN_GOALS),
+            Self::Spring | Self::SpringByRecord => ("spring", "mvn", MAVEN_GOALS),
             Self::ParallelConsumer => ("parallel-consumer", "mvn", MAVEN_GOALS),
         };
         let status =
@@ -77,7 +82,7 @@ impl Contender {
             Self::Ruststream => {
                 Command::new(peer("ruststream").join("target/release/peer-ruststream"))
             }
-            Self::Spring => java("spring"),
+            Self::Spring | Self::SpringByRecord => java("spring"),
             Self::ParallelConsumer => java("parallel-consumer"),
         };
         let (group, records) =
@@ -86,7 +91,11 @@ impl Contender {
         if matches!(self, Self::Dekaf | Self::OnLibrdkafka) {
             command.args(workload.settings.split_whitespace());
         }
-        command.args((self == Self::OnLibrdkafka).then_some("fetcher=librdkafka"));
+        command.args(match self {
+            Self::OnLibrdkafka => Some("fetcher=librdkafka"),
+            Self::SpringByRecord => Some("listener=record"),
+            _ => None,
+        });
         command.envs(site.ca_file.iter().map(|file| (CA_FILE, file))).stdout(Stdio::piped());
         Ok(command)
     }

@@ -121,3 +121,21 @@ fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn verdict(cycle: impl Fn(f64) -> Cycle) -> Result<(), String> {
+        let cycles: Vec<_> = (0..30).map(f64::from).map(cycle).collect();
+        judge(&cycles).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn growth_fails_the_soak_unless_it_is_warm_up() {
+        assert_eq!(verdict(|at| Cycle { mib: 10.0 + 10.0 * at.min(2.0), files: 28.0 }), Ok(()));
+        let leak = verdict(|at| Cycle { mib: 20.0 + at / 3.0, files: 28.0 });
+        assert_eq!(leak, Err("memory grew".into()));
+        assert!(verdict(|at| Cycle { mib: 20.0, files: 28.0 + at }).is_err());
+    }
+}

@@ -2,7 +2,7 @@
 
 use crate::clusters::Cluster;
 use crate::contenders::Contender::{
-    self, ByHand, Dekaf, OnLibrdkafka, ParallelConsumer, Plain, Ruststream, Spring,
+    self, ByHand, Dekaf, OnLibrdkafka, ParallelConsumer, Plain, Ruststream, Spring, SpringByRecord,
 };
 use crate::topics::{HOT, LARGE, LIVE, SHAPED, SINGLES, SMALL, Topic, ZSTD};
 
@@ -27,7 +27,7 @@ const RAW: Workload = Workload {
     handler: "raw",
     records: 40_000_000,
     settings: "",
-    contenders: &[Dekaf, OnLibrdkafka, ByHand, Ruststream, Spring],
+    contenders: &[Dekaf, OnLibrdkafka, ByHand, Ruststream, Spring, SpringByRecord],
 };
 const AMONG_FRAMEWORKS: Workload = Workload { contenders: &[Dekaf, Ruststream, Spring], ..RAW };
 const JSON: Workload = Workload { name: "json", handler: "json", records: 20_000_000, ..RAW };
@@ -51,7 +51,13 @@ const FAILING: Workload = Workload { handler: "failing", contenders: &[Dekaf], .
 pub(crate) const TIMED: &[Workload] = &[
     RAW,
     JSON,
-    Workload { name: "large", topic: LARGE, records: 5_000_000, ..JSON },
+    Workload {
+        name: "large",
+        topic: LARGE,
+        records: 5_000_000,
+        contenders: &[Dekaf, OnLibrdkafka, ByHand, Ruststream, Spring],
+        ..JSON
+    },
     Workload {
         name: "zstd",
         topic: ZSTD,

@@ -22,10 +22,11 @@ public final class Peer {
 
     /** Takes the handler, the brokers, the topic, the group and the number of records. */
     public static void main(String[] arguments) {
+        // Batch listeners are the faster: they spare Spring a reflective call for each record.
+        boolean byRecord = List.of(arguments).contains("listener=record");
         Class<?> listener = switch (arguments[0]) {
-            case "raw" -> Raw.class;
-            case "json" -> Json.class;
-            case "batch" -> Batch.class;
+            case "raw" -> byRecord ? RawRecords.class : RawBatches.class;
+            case "json", "batch" -> byRecord ? JsonRecords.class : JsonBatches.class;
             default -> throw new IllegalArgumentException("no handler named " + arguments[0]);
         };
         System.setProperty("brokers", arguments[1]);
@@ -69,21 +70,31 @@ public final class Peer {
 
     // Listeners take `ConsumerRecord`, which spares them Spring's conversion to a `Message`.
 
-    static final class Raw {
+    static final class RawRecords {
         @KafkaListener(topics = "${topic}")
         void handle(ConsumerRecord<byte[], byte[]> record) {
             Meter.own().count(record.value()[0]);
         }
     }
 
-    static final class Json {
+    static final class JsonRecords {
         @KafkaListener(topics = "${topic}")
         void handle(ConsumerRecord<byte[], byte[]> record) {
             Meter.own().count(Order.READER.<Order>readValue(record.value()).cents());
         }
     }
 
-    static final class Batch {
+    static final class RawBatches {
+        @KafkaListener(topics = "${topic}", batch = "true")
+        void handle(List<ConsumerRecord<byte[], byte[]>> records) {
+            Meter meter = Meter.own();
+            for (var record : records) {
+                meter.count(record.value()[0]);
+            }
+        }
+    }
+
+    static final class JsonBatches {
         @KafkaListener(topics = "${topic}", batch = "true")
         void handle(List<ConsumerRecord<byte[], byte[]>> records) {
             Meter meter = Meter.own();
