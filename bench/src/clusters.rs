@@ -16,6 +16,7 @@ const OWN_BROKERS: &str = "BENCH_KAFKA_BROKERS";
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cluster {
     Usual,
+    #[cfg_attr(not(feature = "tls"), expect(dead_code))]
     Tls,
     ThreeBrokers,
 }

@@ -69,6 +69,7 @@ pub(crate) const TIMED: &[Workload] = &[
     KEYED,
     IO,
     Workload { name: "hot", topic: HOT, records: 400_000, ..IO },
+    #[cfg(feature = "tls")]
     Workload { name: "tls", cluster: Cluster::Tls, ..AMONG_FRAMEWORKS },
     Workload {
         name: "3-brokers",

@@ -12,7 +12,7 @@ use tracing::{info, warn};
 
 use super::consumer::Consumer;
 use super::supervisor::supervise;
-use crate::clients::rdkafka::{Cluster, check_properties};
+use crate::clients::rdkafka::{Cluster, check_properties, prepare_openssl};
 use crate::contracts::config::settings::Settings;
 use crate::contracts::context::States;
 use crate::contracts::layer::{BoxFuture, Layer};
@@ -112,6 +112,7 @@ impl Service {
         commons: Commons,
         beside: impl FnOnce(Arc<Commons>) -> BoxFuture<'static, ()>,
     ) -> Result<Self, Error> {
+        prepare_openssl();
         let commons = Arc::new(commons);
         let mut clusters: Vec<Arc<Cluster>> = Vec::new();
         let mut consumers = Vec::new();

@@ -34,6 +34,13 @@ use rdkafka::types::RDKafkaRespErr;
 
 use crate::words::error::Error;
 
+/// Must come before any client. Left to start itself, OpenSSL frees its state when the process
+/// exits, under the feet of clients that are still closing.
+pub(crate) fn prepare_openssl() {
+    #[cfg(feature = "tls")]
+    openssl_sys::init();
+}
+
 /// Runs a call that blocks, away from the runtime's own thread.
 async fn blocking<T: Send + 'static>(
     call: impl FnOnce() -> Result<T, Error> + Send + 'static,
