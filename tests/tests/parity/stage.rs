@@ -27,14 +27,18 @@ impl Writer {
         batch_bytes: usize,
         messages: impl IntoIterator<Item = Message>,
     ) {
-        let size = batch_bytes.to_string();
-        let both = [("compression.type", codec), ("batch.size", &size), ("linger.ms", "20000")];
+        let (size, messages) = (batch_bytes.to_string(), Vec::from_iter(messages));
+        let both = [("compression.type", codec), ("batch.size", &size)];
         match self {
             Self::Java => {
-                let large = [("max.request.size", "20000000")];
-                JAVA.producer(&[&both[..], &large].concat()).send(&scene.name, messages);
+                let own = [("linger.ms", "20000"), ("max.request.size", "20000000")];
+                JAVA.producer(&[both, own].concat()).send(&scene.name, messages);
             }
-            Self::Librdkafka => scene.kafka.send_with(&both, &scene.name, messages),
+            Self::Librdkafka => {
+                // The rdkafka crate's flush often waits this out.
+                let own = [("linger.ms", "500")];
+                scene.kafka.send_with(&[&both[..], &own].concat(), &scene.name, messages);
+            }
         }
     }
 }
