@@ -9,9 +9,11 @@ use anyhow::{Context, ensure};
 
 use crate::clusters::Site;
 use crate::meter::CA_FILE;
-use crate::workloads::Workload;
+use crate::workloads::{FIRST_RECORD, Workload};
 
 const MAVEN_GOALS: &str = "-B -q compile dependency:copy-dependencies";
+/// Faulting in a growing heap would otherwise slow Spring down.
+const READY_HEAP: &str = "-Xms1g -Xmx1g -Xmn600m -XX:+AlwaysPreTouch -XX:+UseTransparentHugePages";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Contender {
@@ -76,14 +78,16 @@ impl Contender {
     }
 
     pub(crate) fn command(self, workload: &Workload, site: &Site) -> anyhow::Result<Command> {
+        let is_warm = workload.name != FIRST_RECORD.name;
         let mut command = match self {
             Self::Dekaf | Self::Plain | Self::OnLibrdkafka => this_program("--as-dekaf")?,
             Self::ByHand => this_program("--as-loop")?,
             Self::Ruststream => {
                 Command::new(peer("ruststream").join("target/release/peer-ruststream"))
             }
-            Self::Spring | Self::SpringByRecord => java("spring"),
-            Self::ParallelConsumer => java("parallel-consumer"),
+            Self::Spring | Self::SpringByRecord if is_warm => java("spring", READY_HEAP),
+            Self::Spring | Self::SpringByRecord => java("spring", ""),
+            Self::ParallelConsumer => java("parallel-consumer", ""),
         };
         let (group, records) =
             (format!("bench-{:08x}", fastrand::u32(..)), workload.records.to_string());
@@ -96,6 +100,9 @@ impl Contender {
             Self::SpringByRecord => Some("listener=record"),
             _ => None,
         });
+        command.args(
+            (is_warm && matches!(self, Self::Spring | Self::SpringByRecord)).then_some("warm"),
+        );
         command.envs(site.ca_file.iter().map(|file| (CA_FILE, file))).stdout(Stdio::piped());
         Ok(command)
     }
@@ -107,11 +114,11 @@ fn this_program(role: &str) -> anyhow::Result<Command> {
     Ok(command)
 }
 
-fn java(folder: &str) -> Command {
+fn java(folder: &str, options: &str) -> Command {
     let home = std::env::var_os("JAVA_HOME");
     let mut command =
         Command::new(home.map_or("java".into(), |home| Path::new(&home).join("bin/java")));
-    command.current_dir(peer(folder));
+    command.current_dir(peer(folder)).args(options.split_whitespace());
     command.args(["-XX:+UseParallelGC", "-cp", "target/classes:target/dependency/*", "Peer"]);
     command
 }

@@ -88,7 +88,7 @@ fn implementation(signature: &Signature, marker: &Ident) -> TokenStream {
             fn call<'r>(
                 #context: ::dekaf::Context<'r>,
             ) -> impl ::core::future::Future<Output = ::dekaf::Outcome> + ::core::marker::Send + 'r {
-                async move { #call }
+                #call
             }
         }
     }
@@ -125,17 +125,22 @@ fn call(signature: &Signature) -> TokenStream {
     // With the return type's own span, or the compiler would point at the attribute.
     let returned = Ident::new("dekaf_returned", signature.output);
     let answer = quote_spanned!(signature.output=> ::dekaf::__private::answer(#context, #returned));
-    quote! {
+    let attempt = quote! {{
+        #(#extract)*
+        #(#open)*
+        let #returned = #invoke;
+        #answer
+    }};
+    // Each layer of `async` costs a quick handler a tenth of its time.
+    if declare.is_empty() {
+        return quote!(::dekaf::__private::guard(#context, #[inline(always)] async move #attempt));
+    }
+    quote!(async move {
         #(#declare)*
-        let #outcome = ::dekaf::__private::guard(#context, async {
-            #(#extract)*
-            #(#open)*
-            let #returned = #invoke;
-            #answer
-        }).await;
+        let #outcome = ::dekaf::__private::guard(#context, async #attempt).await;
         #(#finish)*
         #outcome
-    }
+    })
 }
 
 fn local(name: &str, number: usize) -> Ident {

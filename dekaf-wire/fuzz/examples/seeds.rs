@@ -8,7 +8,8 @@ fn main() -> std::io::Result<()> {
     for (target, make) in [("batches", batches_seed as fn(_) -> _), ("responses", responses_seed)] {
         let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus").join(target);
         std::fs::create_dir_all(&corpus)?;
-        (0..200).try_for_each(|seed| std::fs::write(corpus.join(format!("seed-{seed}")), make(seed)))?;
+        (0..200)
+            .try_for_each(|seed| std::fs::write(corpus.join(format!("seed-{seed}")), make(seed)))?;
     }
     Ok(())
 }

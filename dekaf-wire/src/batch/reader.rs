@@ -66,7 +66,7 @@ impl Reader {
             // A batch comes whole, also when the position is in the middle of it.
             while first.left > 0 && first.may_hold_less_than(self.position.offset) {
                 let mut probe = first.clone();
-                if probe.next(&self.buffer.bytes, 0)?.offset >= self.position.offset {
+                if probe.next(&self.buffer.bytes)?.offset >= self.position.offset {
                     break;
                 }
                 *first = probe;
@@ -85,17 +85,8 @@ impl Reader {
         let (mut entries, mut end) = (Vec::with_capacity(most), origin);
         let last_start = origin.saturating_add(room.bytes.saturating_sub(1));
         while let Some(records) = self.opened.front_mut() {
-            let (before, buffer) = (entries.len(), &*self.buffer.bytes);
-            let mut read = Ok(());
-            while records.left > 0 && entries.len() < most && records.unread.start <= last_start {
-                match records.next(buffer, origin) {
-                    Ok(entry) => entries.push(entry),
-                    Err(error) => {
-                        read = Err(error);
-                        break;
-                    }
-                }
-            }
+            let before = entries.len();
+            let read = records.read(&self.buffer.bytes, origin, last_start, most, &mut entries);
             match entries[before..].last() {
                 Some(last) => {
                     self.position = Position { offset: last.offset + 1, epoch };
@@ -183,7 +174,7 @@ impl Reader {
             return Ok(records);
         }
         if records.left > 0 {
-            let key = records.next(buffer, 0)?.key.of(buffer);
+            let key = records.next(buffer)?.key.of(buffer);
             self.aborted.note_marker(batch, key.unwrap_or_default());
         }
         Ok(Records::passed_over(batch))

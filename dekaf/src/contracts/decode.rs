@@ -1,5 +1,6 @@
 //! Decoders: from the bytes of a key or a value to a type.
 
+use futures_util::future::{Either, lazy};
 use serde::Deserialize;
 use serde_json::error::Category;
 
@@ -47,16 +48,15 @@ pub trait Decode<'r>: Sized + Send {
 }
 
 #[inline]
-#[expect(clippy::manual_async_fn, reason = "callers need the `Send` bound spelt out")]
 pub(super) fn nullable<'r, T: Decode<'r>>(
     bytes: Option<&'r [u8]>,
     context: Context<'r>,
     complaint: &'static str,
 ) -> impl Future<Output = Result<T, Rejection>> + Send {
-    async move {
-        match bytes {
-            Some(bytes) => decode(bytes, context).await,
-            None => T::null().ok_or_else(|| Rejection::hopeless(complaint)),
+    match bytes {
+        Some(bytes) => Either::Left(decode(bytes, context)),
+        None => {
+            Either::Right(lazy(move |_| T::null().ok_or_else(|| Rejection::hopeless(complaint))))
         }
     }
 }

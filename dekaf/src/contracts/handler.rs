@@ -1,10 +1,12 @@
 //! A handler as the runtime sees it, and the pieces that generated code is made of.
 
-use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::pin;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
-use std::task::Poll;
+use std::task::{self, Poll};
+
+use pin_project_lite::pin_project;
+use tokio::time::Sleep;
 
 use super::context::{Context, Needs, Surroundings};
 use super::extract::{FromRecord, Rejection, from_record};
@@ -157,25 +159,60 @@ pub fn answer<T: IntoOutcome>(context: Context<'_>, returned: T) -> Result<Outco
 
 /// Runs an attempt, turning a panic or a passed deadline into a failure.
 #[inline]
-pub async fn guard(
-    context: Context<'_>,
-    attempt: impl Future<Output = Result<Outcome, Rejection>>,
-) -> Outcome {
-    let Surroundings { deadline, cancel, .. } = context.surroundings;
-    let (mut attempt, mut timer) = (pin!(attempt), None);
-    poll_fn(|cx| match catch_unwind(AssertUnwindSafe(|| attempt.as_mut().poll(cx))) {
-        Ok(Poll::Ready(Ok(outcome) | Err(Rejection(outcome)))) => Poll::Ready(outcome),
-        Err(panic) => Poll::Ready(Outcome::Failed(Fault::panic(panic))),
-        Ok(Poll::Pending) => {
-            let Some(deadline) = deadline else { return Poll::Pending };
-            let timer = timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(*deadline)));
-            timer.as_mut().poll(cx).map(|()| {
-                cancel.cancel();
-                Outcome::Failed(Fault::new(FailureKind::Timeout, "the call timed out"))
-            })
+pub fn guard<F>(context: Context<'_>, attempt: F) -> Guard<'_, F>
+where
+    F: Future<Output = Result<Outcome, Rejection>>,
+{
+    Guard { attempt, surroundings: context.surroundings, timer: None }
+}
+
+pin_project! {
+    /// Not an `async fn`, which would copy the attempt once more for each record.
+    pub struct Guard<'r, F> {
+        #[pin]
+        attempt: F,
+        surroundings: &'r Surroundings<'r>,
+        timer: Option<Pin<Box<Sleep>>>,
+    }
+}
+
+impl<F: Future<Output = Result<Outcome, Rejection>>> Future for Guard<'_, F> {
+    type Output = Outcome;
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Outcome> {
+        let this = self.project();
+        // Moving a whole outcome out of `catch_unwind` stalls the processor, so the usual one
+        // leaves as a flag.
+        let mut other = None;
+        let accepted = catch_unwind(AssertUnwindSafe(|| match this.attempt.poll(cx) {
+            Poll::Ready(Ok(Outcome::Accepted)) => true,
+            Poll::Ready(Ok(outcome) | Err(Rejection(outcome))) => {
+                other = Some(outcome);
+                false
+            }
+            Poll::Pending => false,
+        }));
+        match (accepted, other) {
+            (Ok(true), None) => Poll::Ready(Outcome::Accepted),
+            (Err(panic), _) => Poll::Ready(Outcome::Failed(Fault::panic(panic))),
+            (Ok(_), Some(outcome)) => Poll::Ready(outcome),
+            (Ok(false), None) => poll_deadline(this.surroundings, this.timer, cx),
         }
+    }
+}
+
+fn poll_deadline(
+    Surroundings { deadline, cancel, .. }: &Surroundings<'_>,
+    timer: &mut Option<Pin<Box<Sleep>>>,
+    cx: &mut task::Context<'_>,
+) -> Poll<Outcome> {
+    let Some(deadline) = deadline else { return Poll::Pending };
+    let timer = timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(*deadline)));
+    timer.as_mut().poll(cx).map(|()| {
+        cancel.cancel();
+        Outcome::Failed(Fault::new(FailureKind::Timeout, "the call timed out"))
     })
-    .await
 }
 
 /// Holds a scope outside the attempt, so that it is finished however the attempt ends.

@@ -2,21 +2,23 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::unbounded_channel;
+use tokio::time::timeout;
 use tracing::warn;
 
 use super::claim::{Claim, Ending, Role};
-use super::plan::Plan;
 use super::session::{Owned, Session};
 use super::starts::Beginning;
 use super::tier::Arrival;
 use crate::contracts::fetch::{Feed, Fetched};
 use crate::decisions::checkpoint::Checkpoint;
-use crate::words::error::Error;
 use crate::words::text::Escaped;
 use crate::words::topic::{Position, TopicId, TopicPartition};
+
+/// The broker that is asked may be the one whose death caused the reset.
+const LOOK_LIMIT: Duration = Duration::from_secs(1);
 
 /// Why a claim must be made anew.
 #[derive(Clone, Copy)]
@@ -95,29 +97,18 @@ impl Session {
     }
 
     /// Replaces a claim whose log was truncated or made again, or whose worker died.
-    pub(super) async fn reset(
-        &self,
-        claim: &Arc<Claim>,
-        cause: Reset,
-        plan: &Plan,
-    ) -> Result<(), Error> {
+    pub(super) async fn reset(&self, claim: &Arc<Claim>, cause: Reset) {
         let partition = &claim.partition;
-        let is_current =
-            self.owned.lock().get(partition).is_some_and(|owned| owned.claim.id == claim.id);
-        if !is_current {
-            return Ok(());
-        }
-        // The plan may have been older than the claim.
-        let now = self
-            .insist_on_beginnings(std::slice::from_ref(partition), plan)
-            .await?
-            .remove(0)
-            .topic_id;
-        let made_again =
-            self.owned.lock().get(partition).is_some_and(|owned| owned.topic_id != now);
+        let known = |owned: &Owned| (owned.claim.id == claim.id).then_some(owned.topic_id);
+        let Some(then) = self.owned.lock().get(partition).and_then(known) else { return };
+        // Without an answer the old id stays, so the next look at the topics asks again.
+        let describing = self.consumer.cluster.describe(vec![partition.topic().into()]);
+        let described = timeout(LOOK_LIMIT, describing).await.ok().and_then(Result::ok);
+        let now = described.and_then(|all| all.get(partition.topic())?.id).or(then);
+        let made_again = now != then;
         let why = match cause {
             _ if made_again => "was made again",
-            Reset::MadeAgain => return Ok(()),
+            Reset::MadeAgain => return,
             Reset::Rewound(_) => "was truncated, or its offset is out of range",
             Reset::Broken => "had records in a task that died",
             Reset::TooOld => "changes its fetcher",
@@ -138,6 +129,5 @@ impl Session {
         self.adopt(partition.clone(), Beginning { topic_id: now, stored });
         // What the broker has stored may lie beyond this, and must be replaced.
         self.owned.lock().entry(partition.clone()).and_modify(Owned::doubt_commit);
-        Ok(())
     }
 }

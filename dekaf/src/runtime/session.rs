@@ -110,7 +110,10 @@ impl Session {
         loop {
             let step = tokio::select! {
                 event = events.recv() => self.on_event(event, &plan).await,
-                Some((claim, cause)) = resets.recv() => self.reset(&claim, cause, &plan).await,
+                Some((claim, cause)) = resets.recv() => {
+                    self.reset(&claim, cause).await;
+                    Ok(())
+                }
                 // Under KIP-848 a member that gets no partition is told nothing. Looking twice
                 // gives an assignment that is on its way the time to arrive first.
                 () = sleep(LOOK_AGAIN), if !self.joined.load(Ordering::Relaxed) => {
@@ -185,7 +188,7 @@ impl Session {
         Ok(())
     }
 
-    pub(super) async fn insist_on_beginnings(
+    async fn insist_on_beginnings(
         &self,
         partitions: &[TopicPartition],
         plan: &Plan,

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
@@ -18,6 +19,19 @@ pub struct StoredBatch {
     pub bytes: usize,
     /// Its codec, as `compression.type` names it.
     pub codec: &'static str,
+}
+
+/// The partition must have one segment.
+pub(crate) fn rewrite(partition: &Path, offset: i64, change: impl FnOnce(&mut [u8])) {
+    let sizes = read(partition).into_iter().filter(|batch| batch.offsets.start <= offset);
+    let sizes: Vec<_> = sizes.map(|batch| batch.bytes).collect();
+    let (size, before) = sizes.split_last().unwrap();
+    let (mut batch, start) = (vec![0; *size], before.iter().sum::<usize>() as u64);
+    let segment = partition.join(format!("{:020}.log", 0));
+    let segment = fs::File::options().read(true).write(true).open(segment).unwrap();
+    segment.read_exact_at(&mut batch, start).unwrap();
+    change(&mut batch);
+    segment.write_all_at(&batch, start).unwrap();
 }
 
 pub(crate) fn read(partition: &Path) -> Vec<StoredBatch> {

@@ -298,6 +298,9 @@ impl Client {
 }
 
 fn config(address: &str, properties: &[(&str, &str)]) -> ClientConfig {
+    // Left to start itself, OpenSSL frees its state at exit, while clients still use it.
+    #[cfg(feature = "tls")]
+    openssl_sys::init();
     let usual = [
         ("bootstrap.servers", address),
         ("allow.auto.create.topics", "false"),

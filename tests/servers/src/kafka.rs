@@ -160,6 +160,11 @@ impl Kafka {
         batches::read(&self.file(0, "data").join(format!("{topic}-{partition}")))
     }
 
+    /// Changes the batch that begins at `offset` of partition 0, on the first broker's disk.
+    pub fn rewrite(&self, topic: &str, offset: i64, change: impl FnOnce(&mut [u8])) {
+        batches::rewrite(&self.file(0, "data").join(format!("{topic}-0")), offset, change);
+    }
+
     fn file(&self, broker: usize, extension: &str) -> PathBuf {
         self.folder.path().join(format!("broker-{broker}.{extension}"))
     }

@@ -3,20 +3,25 @@
 //! `CHAOS_SEED` repeats a schedule, though not its timing. The long run is the ignored test.
 
 mod checker;
-mod proxy;
 mod schedule;
 mod team;
 
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use checker::Promise;
-use dekaf_servers::Kafka;
-use proxy::Proxy;
+use dekaf_servers::{Kafka, Proxy};
 use team::{Plan, Team};
 
 struct Cluster {
     kafka: Kafka,
     proxy: Proxy,
+}
+
+impl Cluster {
+    /// What was sent during a cut arrives after it, as stale commits would in a real network.
+    fn set_cut(&self, cut: bool) {
+        (0..3).for_each(|broker| self.proxy.set_cut(broker, cut));
+    }
 }
 
 fn cluster() -> MutexGuard<'static, Cluster> {

@@ -161,7 +161,7 @@ fn inflict(
             return Some((began + OUTAGE, Cure::Continue { team: at, process }));
         }
         Fault::CutOff => {
-            cluster.proxy.set_cut(true);
+            cluster.set_cut(true);
             for team in teams {
                 let leavers = team
                     .leavers
@@ -190,7 +190,7 @@ fn inflict(
 
 fn apply(cure: Cure, cluster: &mut Cluster, teams: &mut [Team]) {
     match cure {
-        Cure::Reconnect => cluster.proxy.set_cut(false),
+        Cure::Reconnect => cluster.set_cut(false),
         Cure::Revive(broker) => cluster.kafka.revive(broker),
         Cure::Continue { team, process } => {
             let Team { members, incidents, .. } = &mut teams[team];

@@ -44,7 +44,7 @@ impl Team {
         let scene = Scene::on(&cluster.kafka.address(), PARTITIONS);
         scene.shut_gate(true);
         let (members, leavers, incidents, commits) = Default::default();
-        let proxy_address = cluster.proxy.address.clone();
+        let proxy_address = cluster.proxy.address();
         let mut team = Self { plan, members, leavers, incidents, commits, proxy_address, scene };
         team.join();
         team.join();

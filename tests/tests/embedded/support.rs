@@ -33,14 +33,7 @@ pub(crate) fn service() -> Run {
 pub(crate) fn run<H: Handler>(options: Options) -> (Run, Notes) {
     dekaf_tests::logs::collect();
     let notes = Notes::default();
-    (
-        service()
-            .set("fetcher", fetcher())
-            .consumer::<H>("it", options)
-            .only(["it"])
-            .state(notes.clone()),
-        notes,
-    )
+    (service().consumer::<H>("it", options).only(["it"]).state(notes.clone()), notes)
 }
 
 pub(crate) async fn start<H: Handler>(options: Options) -> (Harness, Notes) {

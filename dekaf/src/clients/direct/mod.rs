@@ -37,10 +37,7 @@ impl Direct {
         address: &str,
         tokens: Option<&Tokens>,
     ) -> Result<Self, Error> {
-        let connector = properties::translate(connection, address)
-            .and_then(|config| Connector::new(config, tokens.map(Tokens::watch)))
-            .map_err(|error| Error::config(Escaped(error).to_string()))?;
-        let (fetcher, driver) = dekaf_wire::Fetcher::new(connector);
+        let (fetcher, driver) = dekaf_wire::Fetcher::new(connector(connection, address, tokens)?);
         spawn(driver).map_err(|error| Error::system("start the fetching threads", &error))?;
         Ok(Self { fetcher, embedded: connection.is_embedded() })
     }
@@ -60,6 +57,32 @@ impl Direct {
         }
         Error::kafka("the fetcher has been stuck for a minute")
     }
+}
+
+fn connector(
+    connection: &Connection,
+    address: &str,
+    tokens: Option<&Tokens>,
+) -> Result<Connector, Error> {
+    properties::translate(connection, address)
+        .and_then(|config| Connector::new(config, tokens.map(Tokens::watch)))
+        .map_err(|error| Error::config(Escaped(error).to_string()))
+}
+
+/// Why one of the brokers at `addresses` and we refuse each other, if that shows soon.
+pub(crate) async fn refusal(
+    connection: &Connection,
+    addresses: &str,
+    tokens: Option<&Tokens>,
+) -> Option<String> {
+    let connector = connector(connection, addresses, tokens).ok()?;
+    for address in addresses.split(',') {
+        let connected = timeout(WATCH_EVERY, connector.connect(address)).await;
+        if let Ok(Err(dekaf_wire::Error::Refused(cause))) = connected {
+            return Some(cause);
+        }
+    }
+    None
 }
 
 /// All of a process's fetchers share threads of their own. Handlers cannot starve them, and

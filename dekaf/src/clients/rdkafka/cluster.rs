@@ -9,9 +9,11 @@ use super::config::Configs;
 use super::mock::Mock;
 use super::producer::{Client, OnDemand};
 use super::reach::Reach;
+use crate::clients::direct;
 use crate::contracts::config::properties::Connection;
 use crate::contracts::oauth::Tokens;
 use crate::words::error::{Error, ErrorKind};
+use crate::words::text::Escaped;
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Consumers that start together share one listing of the topics.
@@ -87,12 +89,22 @@ impl Cluster {
         let answer = tokio::select! {
             biased;
             answer = super::blocking(move || request(&scout)) => answer,
-            refusal = self.reach.refusal() => return Err(Error::refused(refusal)),
+            refusal = self.reach.refusal() => return Err(self.refused(refusal).await),
         };
         answer.inspect(|_| self.reach.note_up()).map_err(|error| {
             self.reach.note_down();
             Error::new(ErrorKind::Unreachable, error.to_string())
         })
+    }
+
+    /// librdkafka does not say why a certificate failed, so one connection of our own finds out.
+    async fn refused(&self, mut cause: String) -> Error {
+        if cause.contains("certificate verify failed") {
+            let asking = direct::refusal(self.connection(), self.address(), self.tokens.as_deref());
+            cause = asking.await.unwrap_or(cause);
+        }
+        let (brokers, cause) = (self.address(), Escaped(cause));
+        Error::refused(format!("Kafka at {brokers} refused the connection: {cause}"))
     }
 }
 

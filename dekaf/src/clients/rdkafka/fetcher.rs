@@ -79,8 +79,12 @@ impl<'c> Slots<'c> {
         let callbacks = self.client.context();
         for partition in partitions {
             if let Some(slot) = find(&mut self.by_topic, partition.topic(), partition.partition) {
-                slot.state = State::Flowing;
-                list::add(&mut all, partition, callbacks.adapt(slot.next), None);
+                let position = callbacks.adapt(slot.next);
+                // Only a seek makes librdkafka ask whether the log was truncated below there.
+                let must_seek = position.is_some_and(|at| at.epoch.is_some());
+                slot.state = if must_seek { State::Paused(None) } else { State::Flowing };
+                self.any_paused |= must_seek;
+                list::add(&mut all, partition, position, None);
             } else {
                 // Looking up the end takes longer than pausing, so nothing is fetched.
                 _ = all.add_partition_offset(partition.topic(), partition.partition, Offset::End);

@@ -69,11 +69,7 @@ impl Reach {
         while refusal.is_none() && refusals.changed().await.is_ok() {
             refusal = refusals.borrow_and_update().clone();
         }
-        format!(
-            "Kafka at {} refused the connection: {}",
-            self.0.brokers,
-            Escaped(refusal.unwrap_or_default())
-        )
+        refusal.unwrap_or_default()
     }
 
     /// Takes an error if it is about connections, and says whether it was.
@@ -81,8 +77,13 @@ impl Reach {
         use RDKafkaErrorCode::*;
         // A handshake that was merely cut off is reported under the same codes as a refusal.
         let cut_off = ["transport failure", "Timed out", "Disconnected", "reset by peer"];
+        // Under TLS 1.3 a broker refuses our certificate only after the handshake.
+        let is_alert = ["alert bad certificate", "alert certificate", "alert unknown ca"]
+            .iter()
+            .any(|text| reason.contains(text));
         match code {
             Some(AllBrokersDown) => self.note_down(),
+            _ if is_alert => _ = self.0.refusal.send_replace(Some(reason.into())),
             Some(Authentication | SSL) if !cut_off.iter().any(|text| reason.contains(text)) => {
                 self.0.refusal.send_replace(Some(reason.into()));
             }

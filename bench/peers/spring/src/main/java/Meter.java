@@ -1,6 +1,7 @@
 /** Counts on each thread and prints the total, as the Rust contenders' `meter.rs` does. */
 final class Meter {
     private static final long REPORT_EVERY_NANOS = 50_000_000;
+    private static final long LONGEST_STRIDE = 4_096;
     private static final ThreadLocal<Meter> OWN = ThreadLocal.withInitial(Meter::new);
 
     private static long records;
@@ -32,6 +33,9 @@ final class Meter {
 
     /** Adds a thread's stride to the total, and gives its next. */
     private static synchronized long add(long stride) {
+        if (records == 0) {
+            return LONGEST_STRIDE; // Still warming up.
+        }
         long before = total;
         long now = System.nanoTime();
         total += stride;
@@ -40,7 +44,7 @@ final class Meter {
             reportedAt = now;
             System.out.println(total);
         }
-        return Math.max(1, Math.min(records / 10_000, 4_096));
+        return Math.max(1, Math.min(records / 10_000, LONGEST_STRIDE));
     }
 
     private static boolean passed(long before, long mark) {

@@ -18,10 +18,12 @@ import tools.jackson.databind.json.JsonMapper;
 @EnableKafka
 @Configuration(proxyBeanMethods = false)
 public final class Peer {
+    private static final long WARM_UP_MILLIS = 5_000;
+
     private Peer() {}
 
     /** Takes the handler, the brokers, the topic, the group and the number of records. */
-    public static void main(String[] arguments) {
+    public static void main(String[] arguments) throws InterruptedException {
         // Batch listeners are the faster: they spare Spring a reflective call for each record.
         boolean byRecord = List.of(arguments).contains("listener=record");
         Class<?> listener = switch (arguments[0]) {
@@ -31,6 +33,13 @@ public final class Peer {
         };
         System.setProperty("brokers", arguments[1]);
         System.setProperty("topic", arguments[2]);
+        if (List.of(arguments).contains("warm")) {
+            // The compiler needs seconds, and a whole round may be shorter than that.
+            System.setProperty("group", arguments[3] + "-warm");
+            var context = new AnnotationConfigApplicationContext(Peer.class, listener);
+            Thread.sleep(WARM_UP_MILLIS);
+            context.close();
+        }
         System.setProperty("group", arguments[3]);
         Meter.expect(Long.parseLong(arguments[4]));
         new AnnotationConfigApplicationContext(Peer.class, listener);
