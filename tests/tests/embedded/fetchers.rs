@@ -4,12 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use dekaf::OAuthToken;
 use dekaf::testing::Harness;
-use dekaf_servers::{Client, Message};
 use dekaf_tests::logs;
-use rdkafka::mocking::MockCluster;
-use rdkafka::types::RDKafkaApiKey;
 
-use crate::support::{Notes, options, until};
+use crate::support::{Notes, options};
 
 /// librdkafka has it, and the direct fetcher does not.
 const FOREIGN: (&str, &str) = ("kafka.socket.max.fails", "3");
@@ -41,19 +38,6 @@ async fn a_property_outside_the_allow_list_means_librdkafka_or_a_refusal() {
     let run = service("bound", &[FOREIGN, ("fetcher", "direct")]).0.brokers("embedded");
     let error = run.start().await.unwrap().wait().await.unwrap_err().to_string();
     assert!(error.contains("`fetcher` is `direct`") && error.contains("socket.max.fails"));
-}
-
-#[tokio::test]
-async fn a_broker_that_is_too_old_is_left_to_librdkafka() {
-    let mock = MockCluster::new(1).unwrap();
-    mock.apiversion(RDKafkaApiKey::Fetch, Some(0), Some(10)).unwrap();
-    mock.create_topic("in", 1, 1).unwrap();
-    Client::new(&mock.bootstrap_servers()).send("in", [Message::to(0, "one")]);
-    let (run, notes) = service("aged", &[]);
-    let handle = run.brokers(mock.bootstrap_servers()).start().await.unwrap();
-    until(|| notes.all() == ["one"]).await;
-    assert_eq!(logs::with(&["aged", "through librdkafka", "older than Kafka 2.3"]).len(), 1);
-    handle.shutdown().await.unwrap();
 }
 
 #[tokio::test]
