@@ -28,6 +28,8 @@ pub(crate) enum Contender {
     /// With a listener that is called for each record, as dekaf's handlers are.
     SpringByRecord,
     ParallelConsumer,
+    /// Kafka's own share consumer, in an acquire mode and with so many records for each fetch.
+    JavaShare(&'static str, &'static str),
 }
 
 /// It is killed when dropped.
@@ -38,11 +40,12 @@ fn peer(folder: &str) -> PathBuf {
 }
 
 impl Contender {
-    pub(crate) const PEERS: [Self; 4] =
-        [Self::Ruststream, Self::Spring, Self::SpringByRecord, Self::ParallelConsumer];
+    pub(crate) fn is_peer(self) -> bool {
+        !matches!(self, Self::Dekaf | Self::Plain | Self::OnLibrdkafka | Self::ByHand)
+    }
 
-    pub(crate) fn name(self) -> &'static str {
-        match self {
+    pub(crate) fn name(self) -> String {
+        let name = match self {
             Self::Dekaf => "dekaf",
             Self::Plain => "dekaf without it",
             Self::OnLibrdkafka => "dekaf on librdkafka",
@@ -51,7 +54,9 @@ impl Contender {
             Self::ByHand => "hand-written loop",
             Self::Ruststream => "ruststream",
             Self::ParallelConsumer => "Parallel Consumer",
-        }
+            Self::JavaShare(mode, records) => return format!("Java, `{mode}`, {records} a fetch"),
+        };
+        name.into()
     }
 
     pub(crate) fn build(self) -> anyhow::Result<()> {
@@ -60,7 +65,9 @@ impl Contender {
             Self::Ruststream => {
                 ("ruststream", "cargo", "build --quiet --release --locked --target-dir target")
             }
-            Self::Spring | Self::SpringByRecord => ("spring", "mvn", MAVEN_GOALS),
+            Self::Spring | Self::SpringByRecord | Self::JavaShare(..) => {
+                ("spring", "mvn", MAVEN_GOALS)
+            }
             Self::ParallelConsumer => ("parallel-consumer", "mvn", MAVEN_GOALS),
         };
         let status =
@@ -85,9 +92,10 @@ impl Contender {
             Self::Ruststream => {
                 Command::new(peer("ruststream").join("target/release/peer-ruststream"))
             }
-            Self::Spring | Self::SpringByRecord if is_warm => java("spring", READY_HEAP),
-            Self::Spring | Self::SpringByRecord => java("spring", ""),
-            Self::ParallelConsumer => java("parallel-consumer", ""),
+            Self::Spring | Self::SpringByRecord if is_warm => java("spring", "Peer", READY_HEAP),
+            Self::JavaShare(..) => java("spring", "SharePeer", READY_HEAP),
+            Self::Spring | Self::SpringByRecord => java("spring", "Peer", ""),
+            Self::ParallelConsumer => java("parallel-consumer", "Peer", ""),
         };
         let (group, records) =
             (format!("bench-{:08x}", fastrand::u32(..)), workload.records.to_string());
@@ -96,13 +104,12 @@ impl Contender {
             command.args(workload.settings.split_whitespace());
         }
         command.args(match self {
-            Self::OnLibrdkafka => Some("fetcher=librdkafka"),
-            Self::SpringByRecord => Some("listener=record"),
-            _ => None,
+            Self::OnLibrdkafka => vec!["fetcher=librdkafka"],
+            Self::Spring if is_warm => vec!["warm"],
+            Self::SpringByRecord => vec!["warm", "listener=record"],
+            Self::JavaShare(mode, records) => vec![mode, records],
+            _ => Vec::new(),
         });
-        command.args(
-            (is_warm && matches!(self, Self::Spring | Self::SpringByRecord)).then_some("warm"),
-        );
         command.envs(site.ca_file.iter().map(|file| (CA_FILE, file))).stdout(Stdio::piped());
         Ok(command)
     }
@@ -114,12 +121,12 @@ fn this_program(role: &str) -> anyhow::Result<Command> {
     Ok(command)
 }
 
-fn java(folder: &str, options: &str) -> Command {
+fn java(folder: &str, class: &str, options: &str) -> Command {
     let home = std::env::var_os("JAVA_HOME");
     let mut command =
         Command::new(home.map_or("java".into(), |home| Path::new(&home).join("bin/java")));
     command.current_dir(peer(folder)).args(options.split_whitespace());
-    command.args(["-XX:+UseParallelGC", "-cp", "target/classes:target/dependency/*", "Peer"]);
+    command.args(["-XX:+UseParallelGC", "-cp", "target/classes:target/dependency/*", class]);
     command
 }
 

@@ -20,7 +20,6 @@ mod workloads;
 
 use anyhow::{bail, ensure};
 use clusters::Clusters;
-use contenders::Contender;
 use meter::Task;
 use tables::Tables;
 use topics::Topic;
@@ -61,11 +60,12 @@ fn compare(mut names: Vec<String>) -> anyhow::Result<()> {
     let mut tables = Tables { clusters: Clusters::default(), rounds, with_peers };
     let [timed, latency, first_record, watched] = &chosen;
     let raced = timed.iter().chain(first_record);
-    let field: Vec<_> = raced.flat_map(|workload| tables.field(workload)).collect();
-    Contender::PEERS
-        .into_iter()
-        .filter(|peer| field.contains(peer))
-        .try_for_each(Contender::build)?;
+    let mut built = Vec::new();
+    for contender in raced.flat_map(|workload| tables.field(workload)) {
+        if !built.contains(&contender) {
+            built.push_mut(contender).build()?;
+        }
+    }
 
     tables.throughput(timed)?;
     latency.iter().try_for_each(|workload| tables.latency(workload))?;

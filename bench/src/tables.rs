@@ -20,7 +20,7 @@ pub(crate) struct Tables {
 
 impl Tables {
     pub(crate) fn field(&self, workload: &Workload) -> Vec<Contender> {
-        let takes_part = |one: &Contender| self.with_peers || !Contender::PEERS.contains(one);
+        let takes_part = |one: &Contender| self.with_peers || !one.is_peer();
         workload.contenders.iter().copied().filter(takes_part).collect()
     }
 

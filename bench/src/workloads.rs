@@ -2,7 +2,8 @@
 
 use crate::clusters::Cluster;
 use crate::contenders::Contender::{
-    self, ByHand, Dekaf, OnLibrdkafka, ParallelConsumer, Plain, Ruststream, Spring, SpringByRecord,
+    self, ByHand, Dekaf, JavaShare, OnLibrdkafka, ParallelConsumer, Plain, Ruststream, Spring,
+    SpringByRecord,
 };
 use crate::topics::{HOT, LARGE, LIVE, SHAPED, SINGLES, SMALL, Topic, ZSTD};
 
@@ -45,6 +46,7 @@ const IO: Workload = Workload {
     settings: "order=key concurrency=10000",
     ..KEYED
 };
+const NARROW: Topic = Topic { name: "narrow", partitions: 1, ..SHAPED };
 const SHAPE: Workload = Workload { records: 8_000_000, contenders: &[Dekaf], ..KEYED };
 const FAILING: Workload = Workload { handler: "failing", contenders: &[Dekaf], ..RAW };
 
@@ -69,6 +71,29 @@ pub(crate) const TIMED: &[Workload] = &[
     KEYED,
     IO,
     Workload { name: "hot", topic: HOT, records: 400_000, ..IO },
+    Workload {
+        name: "share",
+        settings: "share=true",
+        contenders: &[
+            Dekaf,
+            JavaShare("batch_optimized", "500"),
+            JavaShare("batch_optimized", "50000"),
+        ],
+        ..RAW
+    },
+    Workload {
+        name: "share-500",
+        settings: "share=true prefetch=500",
+        contenders: &[Dekaf, JavaShare("record_limit", "500")],
+        ..RAW
+    },
+    Workload {
+        name: "share-jobs",
+        topic: NARROW,
+        settings: "share=true concurrency=500",
+        contenders: &[Dekaf],
+        ..IO
+    },
     #[cfg(feature = "tls")]
     Workload { name: "tls", cluster: Cluster::Tls, ..AMONG_FRAMEWORKS },
     Workload {
@@ -112,11 +137,7 @@ pub(crate) const TIMED: &[Workload] = &[
         topic: Topic { name: "million-keys", keys: 1_000_000, ..SHAPED },
         ..SHAPE
     },
-    Workload {
-        name: "1-partition",
-        topic: Topic { name: "narrow", partitions: 1, ..SHAPED },
-        ..SHAPE
-    },
+    Workload { name: "1-partition", topic: NARROW, ..SHAPE },
     Workload {
         name: "1000-partitions",
         topic: Topic { name: "wide", partitions: 1_000, ..SHAPED },

@@ -7,7 +7,7 @@ use syn::{Error, Expr, Ident, Lit, Result};
 
 use crate::literals::{self, Check};
 use crate::parse::{Body, List, Setting};
-use crate::table::{CONSUMER, Group, Kind, Spec};
+use crate::table::{CONSUMER, Group, Kind, NOT_WITH_SHARE, Spec};
 
 #[derive(Default)]
 pub(crate) struct Options {
@@ -19,6 +19,17 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn read(list: &List) -> Result<Options> {
+    let is_off = |setting: &Setting| matches!(&setting.body, Body::Value(_));
+    if list.find("share").is_some_and(|share| !is_off(share)) {
+        for (name, why) in NOT_WITH_SHARE {
+            if let Some(setting) = list.find(name) {
+                return Err(Error::new(
+                    setting.span,
+                    format!("`{name}` cannot go with `share`: {why}"),
+                ));
+            }
+        }
+    }
     let batch = list.find("batch").map(|setting| setting.span);
     let mut options = Options { batch, ..Options::default() };
     options.group("", &CONSUMER, list, Span::call_site())?;

@@ -55,6 +55,7 @@ pub(crate) const CONSUMER: Group = Group {
         spec("pattern", Kind::Text(literals::pattern), r#"pattern = "orders-.*""#),
         spec("group", Kind::Text(literals::name), r#"group = "billing""#),
         spec("name", Kind::Text(literals::name), r#"name = "bill""#),
+        spec("share", Kind::Group(SHARE), r#"share(renew = "5s")"#),
         spec("order", Kind::Word(&["partition", "key", "none"]), "order = key"),
         spec("concurrency", Kind::Count(1), "concurrency = 16"),
         spec("instances", Kind::Count(1), "instances = 2"),
@@ -78,7 +79,6 @@ pub(crate) const CONSUMER: Group = Group {
         spec("shutdown", Kind::Group(SHUTDOWN), r#"shutdown(timeout = "60s")"#),
         spec("kafka", Kind::Properties, r#"kafka("fetch.min.bytes" = "1")"#),
         spec("reply_to", Kind::Unsupported, ""),
-        spec("share", Kind::Unsupported, ""),
         spec("transactional", Kind::Unsupported, ""),
     ],
     switch: false,
@@ -87,6 +87,22 @@ pub(crate) const CONSUMER: Group = Group {
 };
 
 const DISPOSITIONS: &[&str] = &["retry", "stop", "stop_consumer", "discard"];
+
+const SHARE: Group = Group {
+    members: &[
+        spec("renew", POSITIVE_DURATION, r#"renew = "5s""#),
+        spec("delivery_limit", Kind::Count(2), "delivery_limit = 5"),
+    ],
+    switch: true,
+    ..PLAIN
+};
+
+/// Options that make no sense with `share`, and why.
+pub(crate) const NOT_WITH_SHARE: &[(&str, &str)] = &[
+    ("order", "a share group hands records to any member, in no order"),
+    ("transactional", "a share group's acknowledgements cannot be part of a transaction"),
+    ("fetcher", "only dekaf's own client can renew locks, so there is no choice"),
+];
 
 const BATCH: Group = Group {
     members: &[

@@ -22,6 +22,14 @@ pub enum Error {
     /// The broker lacks every version of a request that we can send.
     #[error("the broker is older than Kafka 2.3: it lacks a usable version of {0}")]
     OldBroker(String),
+    /// The broker lacks the requests, or the feature is off.
+    #[error(
+        "the brokers have no share groups: that needs Kafka 4.2, or 4.1 with the feature `share.version` at 1"
+    )]
+    NoShareGroups,
+    /// The coordinator will not have this member, for the reason that it gives.
+    #[error("the share group refused the membership: {0}")]
+    Dismissed(String),
     /// The answer makes no sense.
     #[error("the broker's answer is not valid: {0}")]
     Protocol(String),
@@ -66,7 +74,7 @@ impl Error {
     }
 
     /// Whether it is routine in a healthy cluster, and so no news unless it lasts.
-    pub(crate) fn is_routine(&self) -> bool {
+    pub fn is_routine(&self) -> bool {
         use ResponseError::{CorruptMessage, OffsetOutOfRange};
         match *self {
             Self::Connection(_) | Self::Timeout(_) => true,
@@ -87,6 +95,9 @@ fn describe(code: ResponseError) -> String {
     match code {
         ResponseError::TopicAuthorizationFailed => {
             "topic authorization failed: an ACL must allow reading the topic".into()
+        }
+        ResponseError::GroupAuthorizationFailed => {
+            "group authorization failed: an ACL on the group must allow this".into()
         }
         _ => format!("the broker answered {code} (error {})", code.code()),
     }

@@ -1,6 +1,6 @@
-//! Kafka connections, an in-place record-batch reader and a fetcher, for dekaf.
+//! Kafka connections, an in-place record-batch reader, a fetcher and share groups, for dekaf.
 //!
-//! It knows nothing of groups, commits or handlers. A [`Fetcher`] is told which partitions to
+//! It knows nothing of consumer groups, commits or handlers. A [`Fetcher`] is told which partitions to
 //! read and from where, and hands [`Chunk`]s of records to each partition's [`Sink`].
 //!
 //! ```no_run
@@ -32,12 +32,14 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod alarm;
 mod batch;
 mod buffer;
 mod config;
 mod connection;
 mod error;
 mod fetch;
+pub mod share;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod trials;

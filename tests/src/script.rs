@@ -9,6 +9,9 @@
 //! | `gated` | fails while the file `gate` lies beside the journal |
 //! | `wait` | answers `Ack::Release` likewise |
 //! | `heed` | waits for `Cancel`, and then fails |
+//! | `job N` | accepts after `N` ms, or fails if `Cancel` fires first |
+//! | `stubborn` | waits for `Cancel`, and then accepts |
+//! | `crash` | ends the process |
 //! | `block` | blocks its thread for a minute |
 //! | `reject` | answers `Ack::dead_letter` |
 //! | anything else that is text | accepts |
@@ -52,6 +55,15 @@ pub async fn obey(order: &str, record: Record<'_>, journal: State<Journal>, canc
             cancel.cancelled().await;
             ("cancel", Ack::retry("it was cancelled"))
         }
+        "job" => tokio::select! {
+            () = cancel.cancelled() => ("cancel", Ack::retry("it was cancelled")),
+            () = tokio::time::sleep(Duration::from_millis(number.into())) => ("accept", Ack::Accept),
+        },
+        "stubborn" => {
+            cancel.cancelled().await;
+            ("accept", Ack::Accept)
+        }
+        "crash" => std::process::exit(9),
         "sleep" => {
             tokio::time::sleep(Duration::from_millis(number.into())).await;
             ("accept", Ack::Accept)

@@ -10,6 +10,7 @@ use super::records::Records;
 use super::transactions::Aborted;
 use super::{Chunk, Position, Room};
 use crate::buffer::Pinned;
+use crate::config::Config;
 use crate::error::{Error, Flaw};
 
 /// Small compressed batches share a buffer until it has this much.
@@ -22,6 +23,12 @@ pub(crate) struct Checks {
     pub checksums: bool,
     /// The most bytes that one batch may inflate to. Less than 2 GiB.
     pub inflated: usize,
+}
+
+impl Checks {
+    pub(crate) fn of(config: &Config) -> Self {
+        Self { checksums: config.checks_crcs, inflated: config.size_limit }
+    }
 }
 
 pub(crate) struct Reader {

@@ -131,6 +131,11 @@ impl std::fmt::Debug for Connector {
     }
 }
 
+/// An address as a connector takes it.
+pub(crate) fn address(host: &str, port: i32) -> Arc<str> {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }.into()
+}
+
 /// The host without its brackets, and the port.
 fn split(address: &str) -> (&str, u16) {
     let with_port =

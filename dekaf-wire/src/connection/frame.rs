@@ -28,13 +28,21 @@ macro_rules! requests {
 }
 
 requests! {
+    AlterShareGroupOffsets: AlterShareGroupOffsetsRequest => AlterShareGroupOffsetsResponse,
     ApiVersions: ApiVersionsRequest => ApiVersionsResponse,
+    DescribeConfigs: DescribeConfigsRequest => DescribeConfigsResponse,
+    DescribeShareGroupOffsets: DescribeShareGroupOffsetsRequest => DescribeShareGroupOffsetsResponse,
     Fetch: FetchRequest => FetchResponse,
+    FindCoordinator: FindCoordinatorRequest => FindCoordinatorResponse,
+    IncrementalAlterConfigs: IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse,
     ListOffsets: ListOffsetsRequest => ListOffsetsResponse,
     Metadata: MetadataRequest => MetadataResponse,
     OffsetForLeaderEpoch: OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse,
     SaslAuthenticate: SaslAuthenticateRequest => SaslAuthenticateResponse,
     SaslHandshake: SaslHandshakeRequest => SaslHandshakeResponse,
+    ShareAcknowledge: ShareAcknowledgeRequest => ShareAcknowledgeResponse,
+    ShareFetch: ShareFetchRequest => ShareFetchResponse,
+    ShareGroupHeartbeat: ShareGroupHeartbeatRequest => ShareGroupHeartbeatResponse,
 }
 
 pub(crate) fn encode<R: Request>(

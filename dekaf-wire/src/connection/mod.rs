@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 pub use connector::Connector;
+pub(crate) use connector::address;
 use frame::Request;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
@@ -78,14 +79,19 @@ impl Connection {
         answer.map_err(|_| Error::Timeout(format!("{:?} at {}", R::KEY, self.address)))?
     }
 
+    /// The newest of `ours` that the broker serves.
+    pub(crate) fn version<R: Request>(&self, ours: RangeInclusive<i16>) -> Result<i16, Error> {
+        let theirs = self.versions.get(&(R::KEY as i16));
+        let shared = theirs.and_then(|theirs| ours.rev().find(|version| theirs.contains(version)));
+        shared.ok_or_else(|| Error::OldBroker(format!("{:?}", R::KEY)))
+    }
+
     async fn call<R: Request>(
         &mut self,
         request: &R,
         ours: RangeInclusive<i16>,
     ) -> Result<(R::Response, usize), Error> {
-        let theirs = self.versions.get(&(R::KEY as i16));
-        let shared = theirs.and_then(|theirs| ours.rev().find(|version| theirs.contains(version)));
-        let version = shared.ok_or_else(|| Error::OldBroker(format!("{:?}", R::KEY)))?;
+        let version = self.version::<R>(ours)?;
         let Pinned { bytes, size } = self.exchange(request, version).await?;
         Ok((frame::decode(bytes, version)?, size))
     }

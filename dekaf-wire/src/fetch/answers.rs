@@ -13,9 +13,9 @@ use kafka_protocol::messages::{FetchResponse, TopicName};
 use super::Event;
 use super::cursor::Step;
 use super::machine::{Id, Machine, News, Response, Ticket};
-use super::metadata::address;
 use crate::batch::{Aborted, Batches, Checks, Position, Reader};
 use crate::buffer::Pinned;
+use crate::connection::address;
 use crate::error::{Error, Flaw};
 
 const LONGEST_THROTTLE: Duration = Duration::from_secs(300);
@@ -260,8 +260,7 @@ impl Machine {
             let aborted = data.aborted_transactions.into_iter().flatten();
             let aborted = aborted.filter(|_| self.config.read_committed);
             let aborted = Aborted::new(aborted.map(|one| (one.first_offset, one.producer_id.0)));
-            let checks =
-                Checks { checksums: self.config.checks_crcs, inflated: self.config.size_limit };
+            let checks = Checks::of(&self.config);
             let reader = Reader::new(Pinned { bytes, size }, from, aborted, checks);
             self.news.push((id, News::Batches(Box::new(reader))));
         }

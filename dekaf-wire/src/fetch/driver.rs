@@ -50,7 +50,7 @@ pub(super) struct Driver {
 }
 
 /// A task's result. Its panic becomes the driver's, for the owner's watchdog to find.
-pub(super) fn unwound<T>(joined: Result<T, JoinError>) -> Option<T> {
+pub(crate) fn unwound<T>(joined: Result<T, JoinError>) -> Option<T> {
     joined.map_err(|error| error.try_into_panic().map(std::panic::resume_unwind)).ok()
 }
 

@@ -11,7 +11,8 @@ use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 use super::Event;
 use super::cursor::Cursor;
 use super::machine::{Ask, Flight, Id, Machine, News, Request, Response};
-use super::requests::Alarm;
+use crate::alarm::Alarm;
+use crate::connection::address;
 use crate::error::Error;
 
 const LEAST_APART: Duration = Duration::from_millis(50);
@@ -30,11 +31,6 @@ impl Refresh {
     pub(super) fn new(turn: usize) -> Self {
         Self { is_wanted: false, last: None, turn }
     }
-}
-
-/// An address as a connector takes it.
-pub(super) fn address(host: &str, port: i32) -> Arc<str> {
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }.into()
 }
 
 impl Machine {

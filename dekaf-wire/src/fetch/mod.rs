@@ -15,6 +15,7 @@ use std::task::Waker;
 
 use tokio::sync::{mpsc, oneshot};
 
+pub(crate) use self::driver::unwound;
 use self::driver::{Command, Driver};
 use crate::batch::{Chunk, Position, Room};
 use crate::connection::Connector;

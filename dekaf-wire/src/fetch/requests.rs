@@ -18,6 +18,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::cursor::{Cursor, Step};
 use super::machine::{Ask, Flight, Id, Machine, Request};
+use crate::alarm::Alarm;
 use crate::batch::Room;
 
 /// Requests at once to one broker, besides the poll: it fills one response while we read another.
@@ -26,21 +27,6 @@ const QUICK_LINES: usize = 2;
 const STRAGGLING: Duration = Duration::from_millis(10);
 const CONSUMER: BrokerId = BrokerId(-1);
 const EARLIEST: i64 = -2;
-
-/// Remembers the earliest time that was asked about and has not come.
-pub(super) struct Alarm {
-    now: Instant,
-    next: Option<Instant>,
-}
-
-impl Alarm {
-    pub(super) fn is_due(&mut self, at: Instant) -> bool {
-        if at > self.now {
-            self.next = Some(self.next.map_or(at, |next| next.min(at)));
-        }
-        at <= self.now
-    }
-}
 
 /// A partition that can be fetched, and the most bytes to fetch of it.
 type Hungry = (Id, usize);

@@ -69,6 +69,7 @@ pub struct PartitionStatus {
     /// The partition.
     pub partition: TopicPartition,
     /// Every record below this offset has finished. It is what the next commit will store.
+    /// In a share group only the broker knows that, and this is 0.
     pub finished_below: i64,
 }
 

@@ -81,6 +81,26 @@ impl<T: Clone> Lanes<T> {
         self.change(claim, |slot| slot.partition.push(records));
     }
 
+    /// Adds a record that no worker is to get. Its fate is told to [`Lanes::answer`].
+    pub(crate) fn push_detached(&mut self, claim: ClaimId, record: Slice) {
+        self.change(claim, |slot| {
+            slot.out += 1;
+            slot.partition.push(record);
+            slot.partition.open_next();
+        });
+    }
+
+    /// Drops the records that have never been handed out, and gives the offset that they begin at.
+    pub(crate) fn recall(&mut self, claim: ClaimId) -> i64 {
+        self.slots.get_mut(&claim).map_or(0, |slot| slot.partition.recall())
+    }
+
+    /// How many parts and detached records are out, and how many records wait to be handed out.
+    pub(crate) fn load(&self) -> (usize, usize) {
+        let queued = |slot: &Slot<T>| if slot.halted { 0 } else { slot.partition.queued() };
+        self.slots.values().fold((0, 0), |all, slot| (all.0 + slot.out, all.1 + queued(slot)))
+    }
+
     /// Notes that the log holds no more records below a position.
     pub(crate) fn advance(&mut self, claim: ClaimId, to: Position) {
         if let Some(slot) = self.slots.get_mut(&claim) {

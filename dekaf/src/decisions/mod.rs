@@ -1,5 +1,6 @@
 //! Plain state machines. They know no runtime, client or clock, so tests need no broker.
 
+pub(crate) mod appetite;
 pub(crate) mod breaker;
 pub(crate) mod checkpoint;
 pub(crate) mod ladder;
@@ -9,4 +10,5 @@ mod partition;
 pub(crate) mod rate;
 #[cfg(test)]
 mod simulation;
+pub(crate) mod ward;
 pub(crate) mod window;

@@ -127,6 +127,15 @@ impl Partition {
         }
     }
 
+    pub(super) fn recall(&mut self) -> i64 {
+        let first = self.intake.drain(..).next().map(|records| records.entries()[0].offset);
+        first.unwrap_or(self.fetched)
+    }
+
+    pub(super) fn queued(&self) -> usize {
+        self.intake.iter().map(Slice::len).sum()
+    }
+
     pub(super) fn is_stretched(&self) -> bool {
         self.order != self.usual_order
     }
@@ -181,7 +190,7 @@ impl Partition {
     }
 
     /// Moves the first record of the intake into the window, and names its lane.
-    fn open_next(&mut self) -> (LaneId, Slice) {
+    pub(super) fn open_next(&mut self) -> (LaneId, Slice) {
         let record = self.pop_intake(1);
         let offset = record.entries()[0].offset;
         self.window.open(offset);

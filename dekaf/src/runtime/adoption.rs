@@ -41,7 +41,7 @@ impl Session {
     ) {
         let role = self.roles.lock().get(partition.topic()).cloned();
         let role = role.unwrap_or_else(|| Role { source: partition.topic.clone(), tier: None });
-        let claim = Claim::new(partition.clone(), role);
+        let claim = Claim::new(partition.clone(), role, None);
         let from = stored.as_ref().map(|stored| stored.position);
         let committed =
             stored.unwrap_or_else(|| Checkpoint::at(Position { offset: 0, epoch: None }, topic_id));

@@ -1,4 +1,5 @@
-//! A claim: one assignment of one partition. All work is tagged with the claim that it is for.
+//! A claim: one assignment of one partition, or in a share group one lease on some of its
+//! records. All work is tagged with the claim that it is for.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use futures_util::future::select_all;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use super::share::lease::Lease;
 use crate::decisions::lanes::ClaimId;
 use crate::words::topic::TopicPartition;
 
@@ -44,6 +46,7 @@ pub(super) struct Claim {
     pub id: ClaimId,
     pub partition: TopicPartition,
     pub role: Role,
+    pub lease: Option<Arc<Lease>>,
     /// How far a pass over the partition's records has come.
     pub progress: AtomicI64,
     /// Set while halted or paused, for the hot path to read.
@@ -59,7 +62,11 @@ pub(super) struct Claim {
 }
 
 impl Claim {
-    pub(super) fn new(partition: TopicPartition, role: Role) -> Arc<Self> {
+    pub(super) fn new(
+        partition: TopicPartition,
+        role: Role,
+        lease: Option<Arc<Lease>>,
+    ) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let abandoned = CancellationToken::new();
         let cancelled = abandoned.child_token();
@@ -71,6 +78,7 @@ impl Claim {
             id,
             partition,
             role,
+            lease,
             progress,
             interrupt,
             overdue,

@@ -1,26 +1,23 @@
-//! Commits what has finished, and watches for records that do not.
+//! Commits what has finished.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use super::adoption::Reset;
 use super::claim::Claim;
 use super::session::{Owned, Session};
+use super::vigil::Vigils;
 use crate::clients::rdkafka::CommitError;
 use crate::decisions::checkpoint::Beyond;
-use crate::decisions::lanes::ClaimId;
-use crate::words::text::Escaped;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// How long the last commit of a partition is tried for.
 const LAST_COMMIT_LIMIT: Duration = Duration::from_secs(10);
-const OVERDUE: Duration = Duration::from_secs(60);
 
 /// Commits take turns, so that an older one cannot overtake a newer.
 #[derive(Default)]
@@ -30,13 +27,6 @@ pub(super) struct Committer(tokio::sync::Mutex<Turn>);
 struct Turn {
     /// The brokers refused our metadata as too large, so only offsets are stored.
     terse: bool,
-}
-
-/// A claim's oldest unfinished record, and for how long it has been that.
-struct Vigil {
-    offset: i64,
-    since: Instant,
-    reminders: u32,
 }
 
 impl Session {
@@ -63,10 +53,10 @@ impl Session {
             }
         };
         let watching = async {
-            let mut vigils = HashMap::new();
+            let mut vigils = Vigils::default();
             loop {
                 sleep(INTERVAL).await;
-                vigils = self.watch(vigils);
+                self.watch(&mut vigils);
             }
         };
         tokio::select! {
@@ -141,36 +131,13 @@ impl Session {
         Ok(())
     }
 
-    /// Logs each partition's oldest record once for every minute that it stays unfinished.
-    fn watch(&self, mut vigils: HashMap<ClaimId, Vigil>) -> HashMap<ClaimId, Vigil> {
-        let (consumer, pool) = (self.consumer.name(), &self.consumer.pool);
-        let look_at = |Owned { claim, void, .. }: &Owned| {
-            if claim.broken.load(Ordering::Relaxed) && !void {
+    fn watch(&self, vigils: &mut Vigils) {
+        let owned = self.owned.lock();
+        vigils.watch(&self.consumer, owned.values().map(|owned| &*owned.claim));
+        for Owned { claim, .. } in owned.values().filter(|owned| !owned.void) {
+            if claim.broken.load(Ordering::Relaxed) {
                 _ = self.resets.send((claim.clone(), Reset::Broken));
             }
-            let vigil = pool.oldest(claim).filter(|_| !pool.is_paused()).map(|offset| {
-                let known = vigils.remove(&claim.id).filter(|vigil| vigil.offset == offset);
-                known.unwrap_or_else(|| Vigil { offset, since: Instant::now(), reminders: 0 })
-            });
-            let minutes = vigil
-                .as_ref()
-                .map_or(0, |vigil| vigil.since.elapsed().div_duration_f64(OVERDUE) as u32);
-            claim.overdue.store(minutes > 0, Ordering::Relaxed);
-            let mut vigil = vigil?;
-            if minutes > std::mem::replace(&mut vigil.reminders, minutes) {
-                let (partition, offset, troubles) =
-                    (&claim.partition, vigil.offset, claim.troubles.lock());
-                let cause = troubles
-                    .get(&offset)
-                    .map_or("none, it is running or waits to", |trouble| &trouble.cause);
-                warn!(
-                    consumer,
-                    "{partition}@{offset} has been unfinished for {minutes} min; last error: {}",
-                    Escaped(cause)
-                );
-            }
-            Some((claim.id, vigil))
-        };
-        self.owned.lock().values().filter_map(look_at).collect()
+        }
     }
 }

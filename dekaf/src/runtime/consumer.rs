@@ -1,5 +1,6 @@
 //! One consumer: what its sessions, workers and the handle share.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
@@ -11,10 +12,11 @@ use super::fetchers::Fetching;
 use super::gates::Circuit;
 use super::pool::Pool;
 use super::service::Commons;
+use super::share::Sharing;
 use crate::clients::rdkafka::Cluster;
 use crate::contracts::config::settings::Settings;
 use crate::contracts::idempotency::{AnyStore, KeyFunction};
-use crate::contracts::status::{ConsumerStatus, Phase};
+use crate::contracts::status::{ConsumerStatus, PartitionStatus, Phase};
 use crate::decisions::rate::Rate;
 use crate::words::error::Error;
 
@@ -34,6 +36,7 @@ pub(crate) struct Consumer {
     pub duty: watch::Sender<Duty>,
     /// Asks for a fresh look at the topics.
     pub replan: Notify,
+    pub sharing: Mutex<Sharing>,
     pub(super) commons: Arc<Commons>,
     pub(super) pool: Pool,
     pub(super) fetching: Fetching,
@@ -80,6 +83,7 @@ impl Consumer {
                 stopping: false,
             }),
             replan: Notify::new(),
+            sharing: Mutex::default(),
             fetching: Fetching::default(),
             pool: Pool::new(&settings),
             joined: AtomicUsize::new(0),
@@ -106,6 +110,16 @@ impl Consumer {
         });
     }
 
+    /// Notes that one of its instances has joined the group, or has left it.
+    pub(super) fn count_member(&self, has_joined: bool) {
+        if has_joined {
+            self.joined.fetch_add(1, Ordering::Relaxed);
+            self.starting_up.store(false, Ordering::Relaxed);
+        } else {
+            self.joined.fetch_sub(1, Ordering::Relaxed);
+        }
+    }
+
     /// Lets a delay of the failure ladder pass.
     pub(super) async fn sleep(&self, delay: Duration) {
         match delay {
@@ -125,7 +139,14 @@ impl Consumer {
             _ if self.pool.is_paused() => Phase::Paused,
             _ => Phase::Running,
         };
-        let (partitions, troubled) = self.pool.partitions();
+        let (mut partitions, mut troubled) = self.pool.partitions();
+        if self.settings.is_share() {
+            let sharing = self.sharing.lock();
+            let assigned: BTreeSet<_> = sharing.assigned.values().flatten().cloned().collect();
+            let status = |partition| PartitionStatus { partition, finished_below: 0 };
+            partitions = assigned.into_iter().map(status).collect();
+            troubled |= sharing.stalled > 0;
+        }
         ConsumerStatus {
             name: self.name().into(),
             group: self.settings.group.to_string(),

@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::claim::{Claim, Ending};
+use super::consumer::Consumer;
 use super::session::Session;
 use crate::clients::rdkafka::GroupEvent;
 use crate::decisions::checkpoint::Checkpoint;
@@ -16,7 +17,7 @@ use crate::words::failure::Rebalance;
 use crate::words::topic::{TopicPartition, list};
 
 /// From `Cancel` firing to the calls that ignore it being dropped.
-const GRACE: Duration = Duration::from_secs(5);
+pub(super) const GRACE: Duration = Duration::from_secs(5);
 /// Brokers hold a new group's first join for 3 s by default.
 const JOIN_LIMIT: Duration = Duration::from_secs(4);
 
@@ -110,9 +111,16 @@ impl Session {
         self.claims(partitions)
     }
 
-    /// Takes `claims` through the steps of their ending, until none of their records is running.
     async fn wind_down(&self, claims: &[Arc<Claim>], gently: bool) {
-        let (consumer, settings) = (&self.consumer, &self.consumer.settings);
+        claims.iter().for_each(|claim| self.stop_fetching(&claim.partition));
+        self.consumer.wind_down(claims, gently).await;
+    }
+}
+
+impl Consumer {
+    /// Takes `claims` through the steps of their ending, until none of their records is running.
+    pub(super) async fn wind_down(&self, claims: &[Arc<Claim>], gently: bool) {
+        let (consumer, settings) = (self, &self.settings);
         let end = |ending| claims.iter().for_each(|claim| consumer.pool.end(claim, ending));
         let busy = || claims.iter().filter(|claim| !consumer.pool.is_idle(claim));
         let idle = || async {
@@ -120,7 +128,6 @@ impl Session {
                 sleep(Duration::from_millis(2)).await;
             }
         };
-        claims.iter().for_each(|claim| self.stop_fetching(&claim.partition));
         if gently {
             let drain = async {
                 if settings.drain {

@@ -123,6 +123,7 @@ impl Worker {
                     unless(claims, Ending::Halted, self.consumer.sleep(wait)).await?;
                 }
             }
+            claims.iter().for_each(|claim| self.consumer.heed_deadline(claim, Instant::now));
             if !claims.iter().any(|claim| claim.interrupt.load(Ordering::Relaxed)) {
                 return Some(probe);
             }

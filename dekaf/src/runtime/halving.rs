@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tracing::warn;
 
@@ -36,6 +36,7 @@ impl Worker {
     pub(super) async fn work_on_batch(&mut self) {
         self.gather().await;
         let claims = distinct(self.parts.iter().map(|part| &part.tag));
+        claims.iter().for_each(|claim| self.consumer.heed_deadline(claim, Instant::now));
         if claims.iter().any(|claim| claim.interrupt.load(Ordering::Relaxed)) {
             return;
         }

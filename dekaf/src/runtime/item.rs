@@ -129,6 +129,7 @@ impl Consumer {
             Fate::Discarded => counts.discarded += 1,
             Fate::Left => {}
         }
+        item.claim.report(item.slice.entries(), fate);
         schedule.lanes.answer(item.claim.id, item.offset(), finished);
         self.dispatch(schedule);
         finished

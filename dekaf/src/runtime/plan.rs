@@ -200,7 +200,7 @@ impl Planner<'_> {
             let mut rivals = commons
                 .settings
                 .iter()
-                .filter(|other| other.name != settings.name && other.shares_group_with(settings));
+                .filter(|other| other.name != settings.name && other.rivals(settings));
             if let Some(rival) = rivals.find(has_it) {
                 return Err(settings.overlap_with(rival, source));
             }

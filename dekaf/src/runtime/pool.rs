@@ -11,6 +11,7 @@ use tokio::sync::{Notify, Semaphore, oneshot, watch};
 
 use super::claim::{Claim, Ending};
 use super::consumer::Consumer;
+use super::item::Fate;
 use super::worker::Worker;
 use crate::contracts::config::settings::Settings;
 use crate::contracts::status::{Counts, PartitionStatus};
@@ -54,6 +55,10 @@ pub(super) struct Schedule {
     /// Workers that have waited inside a pass. Waking them all when a claim is abandoned is far
     /// cheaper than each call listening for that.
     pub sleepers: foldhash::HashMap<Holder, Waker>,
+    /// How long a call has taken lately.
+    pub call_time: Duration,
+    /// One for each member of a share group, which acquires more when there is room.
+    bells: Vec<Arc<Notify>>,
     /// How many records of a lane fit in a time slice.
     stride: usize,
     batch_size: Option<usize>,
@@ -80,12 +85,19 @@ impl Schedule {
         Some(holder)
     }
 
+    /// Notes that the handler accepted the first `count` records of `part`.
+    pub(super) fn accept(&mut self, part: &Part<Arc<Claim>>, count: usize) {
+        self.counts.accepted += count as u64;
+        part.tag.report(&part.records.entries()[..count], Fate::Accepted);
+    }
+
     /// Learns from `records` having taken `elapsed`.
     pub(super) fn pace(&mut self, records: usize, elapsed: Duration) {
         if records > 0 {
             let fit =
                 records as u64 * TIME_SLICE.as_nanos() as u64 / (elapsed.as_nanos() as u64).max(1);
             self.stride = (fit as usize).clamp(1, LONGEST_STRIDE.min(self.stride * 4));
+            self.call_time = (self.call_time * 7 + elapsed / records as u32) / 8;
         }
     }
 }
@@ -99,6 +111,8 @@ impl Pool {
             returning: VecDeque::new(),
             gathering: None,
             sleepers: Default::default(),
+            call_time: Duration::ZERO,
+            bells: Vec::new(),
             stride: 1,
             batch_size: settings.handler.takes_batch.then_some(settings.batch_size),
             last_holder: 0,
@@ -134,6 +148,14 @@ impl Pool {
         let budget = Budget::new(if tier.is_some() { quarter } else { self.window });
         budgets.push((tier, budget.clone()));
         budget.open_account()
+    }
+
+    pub(super) fn add_bell(&self) -> Arc<Notify> {
+        self.lock().bells.push_mut(Arc::default()).clone()
+    }
+
+    pub(super) fn remove_bell(&self, bell: &Arc<Notify>) {
+        self.lock().bells.retain(|other| !Arc::ptr_eq(other, bell));
     }
 
     pub(super) fn is_paused(&self) -> bool {
@@ -222,6 +244,7 @@ impl Consumer {
             schedule.free -= 1;
             workers.push(Worker::new(self.clone(), holder, parts));
         }
+        schedule.bells.iter().for_each(|bell| bell.notify_one());
         // A runtime that has shut down drops a worker on the spot, and that takes the lock.
         drop(schedule);
         if was_gathering {

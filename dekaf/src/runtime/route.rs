@@ -18,6 +18,8 @@ use crate::words::text::{Escaped, spell};
 #[derive(Clone, Copy)]
 pub(super) enum Destination {
     Tier(usize),
+    /// The retry topic that it is in, where a copy has all of its deliveries again.
+    SameTier,
     DeadLetter,
 }
 
@@ -26,6 +28,7 @@ impl Consumer {
         let (settings, source) = (&self.settings, &item.claim.role.source);
         match destination {
             Destination::Tier(tier) => settings.tier_topic(source, settings.tiers[tier]),
+            Destination::SameTier => item.claim.partition.topic().into(),
             Destination::DeadLetter => settings.dead_letter_topic(source).unwrap_or_default(),
         }
     }
@@ -39,7 +42,7 @@ impl Consumer {
         destination: Destination,
     ) -> bool {
         let (stage, success) = match destination {
-            Destination::Tier(_) => (Stage::RetryTopic, Fate::Retried),
+            Destination::Tier(_) | Destination::SameTier => (Stage::RetryTopic, Fate::Retried),
             Destination::DeadLetter => (Stage::DeadLetter, Fate::DeadLettered),
         };
         let claim = item.claim.clone();
@@ -66,7 +69,9 @@ impl Consumer {
                 ControlFlow::Continue(delay) => delay,
                 ControlFlow::Break(fate) => break fate,
             };
-            if unless(claims, Ending::Leaving, self.sleep(delay)).await.is_none() {
+            let patience =
+                if claim.is_last_delivery() { Ending::Cancelled } else { Ending::Leaving };
+            if unless(claims, patience, self.sleep(delay)).await.is_none() {
                 break Fate::Left;
             }
         };
@@ -85,9 +90,8 @@ impl Consumer {
             Stamp { failure, group: &settings.group, from_tier, now: jiff::Timestamp::now() };
         let headers = &match destination {
             Destination::Tier(tier) => stamp.retry(tier, settings.tiers[tier]),
-            Destination::DeadLetter => {
-                stamp.dead_letter(settings.dlq.get().is_some_and(|dlq| dlq.error_message))
-            }
+            Destination::SameTier => record.headers().0.to_vec(),
+            Destination::DeadLetter => stamp.dead_letter(settings.dlq.details().error_message),
         };
         let topic = &self.topic_for(item, destination);
         self.cluster
@@ -108,6 +112,9 @@ impl Consumer {
                 .await
                 .unwrap_or_default(),
         };
+        // Stopping would release the record, and the broker would drop it.
+        let must_keep = item.claim.is_last_delivery() && disposition != Disposition::Discard;
+        let disposition = if must_keep { Disposition::Retry } else { disposition };
         let cause = match failure.routing_error() {
             Some(refusal) => format!(
                 "its copy could not be written: {refusal}. It had failed with: {}",
@@ -121,8 +128,9 @@ impl Consumer {
                 let delay = item.ladder.patience();
                 error!(
                     consumer,
-                    "{record} stays uncommitted and is tried again in {}: {shown}",
-                    spell(delay)
+                    "{record} stays uncommitted and is tried again in {}{}: {shown}",
+                    spell(delay),
+                    item.claim.cost_of_waiting()
                 );
                 item.note_trouble(cause, true);
                 return ControlFlow::Continue(delay);

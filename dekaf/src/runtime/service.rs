@@ -11,6 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use super::consumer::Consumer;
+use super::share::Suspects;
 use super::supervisor::supervise;
 use crate::clients::rdkafka::{Cluster, check_properties, prepare_openssl};
 use crate::contracts::config::settings::Settings;
@@ -35,6 +36,7 @@ pub(crate) struct Commons {
     pub settings: Vec<Arc<Settings>>,
     /// The source topics that each consumer has taken, by its name.
     pub(super) sources: Mutex<HashMap<Arc<str>, HashSet<String>>>,
+    pub(super) suspects: Mutex<Suspects>,
     failure: Mutex<Option<Error>>,
 }
 
@@ -49,7 +51,7 @@ impl Commons {
         let runtime = tokio::runtime::Handle::try_current()
             .map_err(|_| Error::config("dekaf must be started inside a tokio runtime"))?;
         let settings = settings.into_iter().map(Arc::new).collect();
-        let (shutdown, hurry, sources, failure) = Default::default();
+        let (shutdown, hurry, sources, suspects, failure) = Default::default();
         Ok(Self {
             states,
             layers,
@@ -60,6 +62,7 @@ impl Commons {
             hurry,
             settings,
             sources,
+            suspects,
             failure,
         })
     }
@@ -187,8 +190,9 @@ impl Service {
 fn announce(settings: &Settings) {
     let Settings { name, subscription, group, connection, .. } = settings;
     let held = if settings.auto_start { "" } else { " (not started yet)" };
+    let kind = if settings.is_share() { "share group" } else { "group" };
     let (brokers, path) = (&connection.brokers, settings.failure_path());
     info!(
-        "consumer `{name}`{held} reads {subscription} from {brokers} in group `{group}`. On failure: {path}"
+        "consumer `{name}`{held} reads {subscription} from {brokers} in {kind} `{group}`. On failure: {path}"
     );
 }

@@ -208,14 +208,9 @@ impl Session {
     }
 
     fn set_joined(&self, joined: bool) {
-        match (self.joined.swap(joined, Ordering::Relaxed), joined) {
-            (false, true) => {
-                self.consumer.joined.fetch_add(1, Ordering::Relaxed);
-                self.joining.store(false, Ordering::Relaxed);
-                self.consumer.starting_up.store(false, Ordering::Relaxed);
-            }
-            (true, false) => _ = self.consumer.joined.fetch_sub(1, Ordering::Relaxed),
-            _ => {}
+        if self.joined.swap(joined, Ordering::Relaxed) != joined {
+            self.consumer.count_member(joined);
+            self.joining.fetch_and(!joined, Ordering::Relaxed);
         }
     }
 }

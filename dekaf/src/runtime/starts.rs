@@ -7,7 +7,7 @@ use tracing::{info, warn};
 
 use super::plan::Plan;
 use super::session::Session;
-use crate::clients::rdkafka::{CommitError, Landmark, TopicInfo};
+use crate::clients::rdkafka::{CommitError, Landmark, Member, TopicInfo};
 use crate::contracts::config::settings::Start;
 use crate::decisions::checkpoint::Checkpoint;
 use crate::words::error::Error;
@@ -83,7 +83,7 @@ impl Session {
             let topic_id = existing.get(partition.topic()).and_then(|info| info.id);
             (partition, Checkpoint::at(Position { offset, epoch: None }, topic_id))
         };
-        let offsets = self.offsets_of(start, all).await.map_err(Unknown::Yet)?;
+        let offsets = self.member.offsets_of(start, all).await.map_err(Unknown::Yet)?;
         let checkpoints: Vec<_> = offsets.into_iter().map(checkpoint).collect();
         self.member.commit(checkpoints.clone()).await.map_err(|error: CommitError| {
             Unknown::Refused(Error::kafka(format!(
@@ -93,14 +93,16 @@ impl Session {
         info!(consumer = self.consumer.name(), "the group is new, and begins at {start}");
         Ok(checkpoints.into_iter().collect())
     }
+}
 
-    async fn offsets_of(
+impl Member {
+    pub(super) async fn offsets_of(
         &self,
         start: Start,
         all: Vec<TopicPartition>,
     ) -> Result<HashMap<TopicPartition, i64>, Error> {
         // The ends come first, so that a record which arrives during the look-up is not skipped.
-        let mut offsets = self.member.locate(all.clone(), Landmark::Latest).await?;
+        let mut offsets = self.locate(all.clone(), Landmark::Latest).await?;
         let landmark = match start {
             Start::Latest => return Ok(offsets),
             Start::Earliest | Start::Offset(_) => Landmark::Earliest,
@@ -110,7 +112,7 @@ impl Session {
             }
         };
         let at_least = if let Start::Offset(offset) = start { offset } else { 0 };
-        for (partition, found) in self.member.locate(all, landmark).await? {
+        for (partition, found) in self.locate(all, landmark).await? {
             offsets.entry(partition).and_modify(|end| *end = found.max(at_least).min(*end));
         }
         Ok(offsets)

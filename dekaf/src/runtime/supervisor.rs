@@ -11,7 +11,7 @@ use tracing::{error, warn};
 
 use super::consumer::{Consumer, Duty};
 use super::plan::{Plan, keep_planning};
-use super::session;
+use super::{session, share};
 use crate::decisions::ladder::Backoff;
 use crate::words::error::Error;
 use crate::words::text::spell;
@@ -71,10 +71,11 @@ async fn keep_in_group(
     let mut failures = 0;
     while !stop.is_cancelled() {
         let began = Instant::now();
-        let Err(error) = session::run(consumer.clone(), instance, plans.subscribe(), stop).await
-        else {
-            return;
+        let result = match consumer.settings.is_share() {
+            true => share::run(consumer.clone(), plans.subscribe(), stop).await,
+            false => session::run(consumer.clone(), instance, plans.subscribe(), stop).await,
         };
+        let Err(error) = result else { return };
         if consumer.cannot_start(&error) {
             return give_up(consumer, error);
         }

@@ -52,6 +52,10 @@ impl Consumer {
     }
 }
 
+pub(super) fn is_due(record: Record<'_>, delay: Duration) -> bool {
+    time_left(record, delay, jiff::Timestamp::now().as_millisecond()).is_zero()
+}
+
 fn time_left(record: Record<'_>, delay: Duration, now: i64) -> Duration {
     let by_timestamp = || record.timestamp_ms().saturating_add(delay.as_millis() as i64);
     let due = copy::due(record).unwrap_or_else(by_timestamp);

@@ -35,6 +35,7 @@ impl Worker {
         let mut began = rested;
         loop {
             let records = self.parts[0].records.len();
+            self.consumer.heed_deadline(&self.parts[0].tag, || began);
             let waited = if self.consumer.settings.handler.takes_batch {
                 Box::pin(self.work_on_batch()).await;
                 false
@@ -88,7 +89,7 @@ impl Worker {
             if !std::mem::replace(&mut waited, true) && part.is_stretch {
                 narrowed.store(true, Ordering::Relaxed);
                 let (before, mut schedule) = (accepted(), consumer.pool.lock());
-                schedule.counts.accepted += before as u64;
+                schedule.accept(part, before);
                 rest_of_stretch = Some((before, schedule.lanes.narrow(part, before)));
                 consumer.dispatch(schedule);
             }
@@ -135,7 +136,7 @@ impl Worker {
     /// Takes the first unfinished record off a part, unless it is one that must be held.
     pub(super) fn detach(&mut self, part: usize) -> Option<Item> {
         let (part, mut schedule) = (&mut self.parts[part], self.consumer.pool.lock());
-        schedule.counts.accepted += part.finished as u64;
+        schedule.accept(part, part.finished);
         let was_stretch = part.is_stretch;
         let record = schedule.lanes.detach(part);
         if was_stretch {
@@ -149,7 +150,7 @@ impl Worker {
     /// Gives the parts back and takes the next, if there are any and a slot for them.
     fn move_on(&mut self, records: usize, elapsed: Duration) -> bool {
         let mut schedule = self.consumer.pool.lock();
-        schedule.counts.accepted += self.parts.iter().map(|part| part.finished as u64).sum::<u64>();
+        self.parts.iter().for_each(|part| schedule.accept(part, part.finished));
         schedule.lanes.give_back(&mut self.parts);
         schedule.free += usize::from(self.has_slot);
         schedule.pace(records, elapsed);

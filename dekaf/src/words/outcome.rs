@@ -107,6 +107,8 @@ pub enum FailureKind {
     Timeout,
     /// The handler answered [`Ack::dead_letter`].
     Rejected,
+    /// A share group delivered the record for the last time, so it was not handled.
+    DeliveryLimit,
 }
 
 impl fmt::Display for FailureKind {
@@ -117,6 +119,7 @@ impl fmt::Display for FailureKind {
             Self::Panic => "panic",
             Self::Timeout => "timeout",
             Self::Rejected => "rejected",
+            Self::DeliveryLimit => "delivery_limit",
         })
     }
 }

@@ -91,15 +91,16 @@ impl<'r> Record<'r> {
         self.attempt
     }
 
-    /// How often the broker has counted this record as delivered. It keeps no count for a
-    /// consumer group, where this is always 1.
+    /// How often a share group has delivered this record, this time included. The broker keeps
+    /// no count for a consumer group, where this is always 1.
     pub fn delivery_count(&self) -> u32 {
-        1
+        self.run.deliveries
     }
 
     /// A copy that can be kept after the call.
     pub fn detach(&self) -> OwnedRecord {
-        let run = Arc::new(Run::single(self.run.partition.clone(), self.contents()));
+        let run = Run::single(self.run.partition.clone(), self.contents());
+        let run = Arc::new(run.delivered(self.run.deliveries));
         OwnedRecord { run, origin: self.origin.cloned(), attempt: self.attempt }
     }
 

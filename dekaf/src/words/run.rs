@@ -65,6 +65,8 @@ pub(crate) struct Run {
     pub partition: TopicPartition,
     pub leader_epoch: Option<i32>,
     pub entries: Vec<Entry>,
+    /// How often a share group has delivered these records.
+    pub deliveries: u32,
     buffer: Bytes,
     /// How much memory the buffer keeps alive.
     pinned: usize,
@@ -74,7 +76,11 @@ pub(crate) struct Run {
 impl Run {
     pub(crate) fn in_place(partition: TopicPartition, chunk: Chunk) -> Self {
         let Chunk { entries, buffer, pinned, leader_epoch } = chunk;
-        Self { partition, leader_epoch, entries, buffer, pinned, loan: None }
+        Self { partition, leader_epoch, entries, deliveries: 1, buffer, pinned, loan: None }
+    }
+
+    pub(crate) fn delivered(self, deliveries: u32) -> Self {
+        Self { deliveries, ..self }
     }
 
     /// A run of one record, which pins nothing else.
@@ -143,6 +149,11 @@ impl Slice {
         Self { run: self.run.clone(), range: start..self.range.start }
     }
 
+    /// Each record on its own.
+    pub(crate) fn singles(mut self) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || (!self.is_empty()).then(|| self.split_front(1)))
+    }
+
     /// Drops up to `count` records from the front.
     pub(crate) fn skip(&mut self, count: usize) {
         self.range.start += count.min(self.len());
@@ -154,6 +165,7 @@ impl Slice {
             return self.clone();
         }
         let copy = Run::single(self.run.partition.clone(), self.first().contents());
+        let copy = copy.delivered(self.run.deliveries);
         match &self.run.loan {
             Some(loan) => copy.charged_to(loan.account()).into(),
             None => copy.into(),

@@ -1,4 +1,5 @@
 import java.time.Instant;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
@@ -8,6 +9,9 @@ import java.util.concurrent.Callable;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeoutException;
 import org.apache.kafka.clients.admin.Admin;
+import org.apache.kafka.clients.admin.AlterConfigOp;
+import org.apache.kafka.clients.admin.ConfigEntry;
+import org.apache.kafka.clients.admin.ListShareGroupOffsetsSpec;
 import org.apache.kafka.clients.admin.NewPartitionReassignment;
 import org.apache.kafka.clients.admin.NewTopic;
 import org.apache.kafka.clients.admin.ScramCredentialInfo;
@@ -21,6 +25,7 @@ import org.apache.kafka.common.acl.AccessControlEntry;
 import org.apache.kafka.common.acl.AclBinding;
 import org.apache.kafka.common.acl.AclOperation;
 import org.apache.kafka.common.acl.AclPermissionType;
+import org.apache.kafka.common.config.ConfigResource;
 import org.apache.kafka.common.quota.ClientQuotaAlteration;
 import org.apache.kafka.common.quota.ClientQuotaEntity;
 import org.apache.kafka.common.quota.ClientQuotaFilter;
@@ -44,8 +49,34 @@ final class Operator {
             case "limit" -> limit(words[1], Double.parseDouble(words[2]));
             case "account" -> addAccount(words[1], words[2], words[3]);
             case "allow" -> allow(words[1], words[2], AclOperation.valueOf(words[3]));
+            case "configure" -> configureGroup(words[1], new ConfigEntry(words[2], words[3]));
             default -> throw new IllegalArgumentException("no such command");
         }
+    }
+
+    /** Each partition's number, start offset and lag, for those that the share group has begun. */
+    List<String> shareOffsets(String group, String topic) throws Exception {
+        var lines = new ArrayList<String>();
+        await(() -> {
+            var all = admin.listShareGroupOffsets(Map.of(group, new ListShareGroupOffsetsSpec()));
+            all.partitionsToOffsetInfo(group).get().forEach((partition, info) -> {
+                if (partition.topic().equals(topic) && info != null) {
+                    lines.add(partition.partition() + "\t" + info.startOffset() + "\t" + info.lag().orElse(-1L));
+                }
+            });
+            return true;
+        });
+        return lines;
+    }
+
+    private void configureGroup(String name, ConfigEntry entry) throws Exception {
+        var group = new ConfigResource(ConfigResource.Type.GROUP, name);
+        var change = List.of(new AlterConfigOp(entry, AlterConfigOp.OpType.SET));
+        admin.incrementalAlterConfigs(Map.of(group, change)).all().get();
+        await(() -> {
+            var settings = admin.describeConfigs(List.of(group)).all().get().get(group);
+            return entry.value().equals(settings.get(entry.name()).value());
+        });
     }
 
     private void place(String topic, List<Integer> brokers) throws Exception {

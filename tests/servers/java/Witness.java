@@ -33,6 +33,7 @@ public final class Witness {
 
     private final PrintWriter out = new PrintWriter(System.out, false, UTF_8);
     private final Map<String, Writer> writers = new HashMap<>();
+    private final Map<String, Sharer> sharers = new HashMap<>();
     private final String brokers;
     private final Operator operator;
 
@@ -67,6 +68,9 @@ public final class Witness {
             case "abort" -> writer.producer.abortTransaction();
             case "close" -> writers.remove(words[1]).producer.close();
             case "read" -> read(words[1], words[2], Long.parseLong(words[3]));
+            case "join" -> sharers.put(words[1], new Sharer(brokers, words[1], words[2]));
+            case "leave" -> sharers.remove(words[1]).stop().forEach(out::println);
+            case "offsets" -> operator.shareOffsets(words[1], words[2]).forEach(out::println);
             default -> operator.obey(words);
         }
     }

@@ -1,5 +1,6 @@
 //! Drives `java/Witness.java`, which describes the lines that pass between us.
 
+use std::collections::BTreeMap;
 use std::fmt::Write as _;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
@@ -83,6 +84,31 @@ impl Java {
         self.ask(&["allow", topic, user, operation]);
     }
 
+    /// Sets one of a group's settings.
+    pub fn configure_group(&self, group: &str, name: &str, value: &str) {
+        self.ask(&["configure", group, name, value]);
+    }
+
+    /// For each partition that a share group has begun: an offset below which all has finished,
+    /// and how many records have not. The broker stores that offset one acknowledgement late.
+    pub fn share_offsets(&self, group: &str, topic: &str) -> BTreeMap<i32, (i64, i64)> {
+        let read = |line: &String| {
+            let (start, lag) = line.rsplit_once('\t').unwrap();
+            (place(start).0, (place(start).1, lag.parse().unwrap()))
+        };
+        self.ask(&["offsets", group, topic]).iter().map(read).collect()
+    }
+
+    /// Starts a share consumer that accepts every record.
+    pub fn join_share_group(&self, group: &str, topic: &str) {
+        self.ask(&["join", group, topic]);
+    }
+
+    /// Stops that consumer, and gives each record that it accepted.
+    pub fn leave_share_group(&self, group: &str) -> Vec<(i32, i64)> {
+        self.ask(&["leave", group]).iter().map(|line| place(line)).collect()
+    }
+
     fn ask(&self, words: &[&str]) -> Vec<String> {
         // One test's failure need not fail those that share the JVM.
         let (child, answers) = &mut *self.process.lock().unwrap_or_else(PoisonError::into_inner);
@@ -153,6 +179,11 @@ impl Drop for JavaProducer<'_> {
 
 fn list(brokers: &[usize]) -> String {
     brokers.iter().map(usize::to_string).collect::<Vec<_>>().join(",")
+}
+
+fn place(line: &str) -> (i32, i64) {
+    let (partition, offset) = line.split_once('\t').unwrap();
+    (partition.parse().unwrap(), offset.parse().unwrap())
 }
 
 fn hex(bytes: Option<&[u8]>) -> String {

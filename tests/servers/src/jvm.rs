@@ -29,8 +29,8 @@ pub(crate) fn jars() -> PathBuf {
 /// Compiles the program in `java/` into the build folder, unless it is there.
 pub(crate) fn classes() -> PathBuf {
     let jars = jars();
-    let sources =
-        ["Operator.java", "Witness.java"].map(|name| Path::new(HERE).join("java").join(name));
+    let sources = ["Operator.java", "Sharer.java", "Witness.java"]
+        .map(|name| Path::new(HERE).join("java").join(name));
     let text = sources.each_ref().map(|source| fs::read(source).unwrap()).concat();
     let (folder, _lock) = locked_folder();
     let classes = folder.join(format!("classes-{:08x}", crc32c::crc32c(&text)));

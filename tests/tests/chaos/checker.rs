@@ -63,8 +63,10 @@ pub(crate) fn check(evidence: &Evidence) -> Verdict {
     let (records, dead, repeats) =
         (evidence.log.len(), evidence.dead_letters.len(), evidence.repeats().len());
     let hand_overs = evidence.clean_hand_overs();
+    let is_unhandled = |letter: &&Message| letter.header("dlq.error.type") == "delivery_limit";
+    let unhandled = evidence.dead_letters.iter().filter(is_unhandled).count();
     let summary = format!(
-        "{records} records, {dead} dead letters, {repeats} repeats, {hand_overs} clean hand-overs"
+        "{records} records, {dead} dead letters ({unhandled} unhandled), {repeats} repeats, {hand_overs} clean hand-overs"
     );
     Verdict { broken, summary }
 }

@@ -1,20 +1,21 @@
 //! Service processes on three real brokers, under a seeded schedule of faults.
 //!
-//! `CHAOS_SEED` repeats a schedule, though not its timing. The long run is the ignored test.
+//! `CHAOS_SEED` repeats a schedule, though not its timing. The long runs are the ignored tests.
 
 mod checker;
 mod schedule;
 mod team;
 
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use checker::Promise;
-use dekaf_servers::{Kafka, Proxy};
+use dekaf_servers::{Java, Kafka, Proxy};
 use team::{Plan, Team};
 
 struct Cluster {
     kafka: Kafka,
     proxy: Proxy,
+    java: Arc<Java>,
 }
 
 impl Cluster {
@@ -27,31 +28,35 @@ impl Cluster {
 fn cluster() -> MutexGuard<'static, Cluster> {
     static CLUSTER: LazyLock<Mutex<Cluster>> = LazyLock::new(|| {
         let kafka = Kafka::start(3);
-        Mutex::new(Cluster { proxy: Proxy::start(&kafka.proxy_ports()), kafka })
+        let java = Java::start(&kafka.address()).into();
+        Mutex::new(Cluster { proxy: Proxy::start(&kafka.proxy_ports()), java, kafka })
     });
     CLUSTER.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// One round for each order. In each, a team for each protocol and one with batches run at once.
-fn keeps_every_promise(faults_a_round: usize, records_a_team: usize, default_seed: u64) {
+fn consumer_groups() -> Vec<Vec<Plan>> {
+    let protocols = ["eager", "cooperative", "kip-848"];
+    let round = |(order, batch_protocol)| {
+        let plan = |protocol, handler| Plan { protocol, order, promised_order: order, handler };
+        let singles = protocols.map(|protocol| plan(protocol, "single"));
+        [&singles[..], &[plan(batch_protocol, "batch")]].concat()
+    };
+    ["partition", "key", "none"].into_iter().zip(protocols).map(round).collect()
+}
+
+fn share_groups() -> Vec<Vec<Plan>> {
+    let plan = |handler| Plan { protocol: "share", order: "none", promised_order: "none", handler };
+    vec![vec![plan("single"), plan("batch")]]
+}
+
+fn keeps_every_promise(rounds: Vec<Vec<Plan>>, faults: usize, records: usize, default_seed: u64) {
     let seed = std::env::var("CHAOS_SEED").map_or(default_seed, |seed| seed.parse().unwrap());
     let (mut cluster, mut rng) = (cluster(), fastrand::Rng::with_seed(seed));
     println!("CHAOS_SEED={seed}");
-    let protocols = ["eager", "cooperative", "kip-848"];
-    for (order, batch_protocol) in ["partition", "key", "none"].into_iter().zip(protocols) {
-        let plans = protocols.map(|protocol| Plan {
-            protocol,
-            order,
-            promised_order: order,
-            handler: "single",
-        });
-        let plans = plans.into_iter().chain([Plan {
-            protocol: batch_protocol,
-            handler: "batch",
-            ..plans[0]
-        }]);
-        let mut teams: Vec<_> = plans.map(|plan| Team::new(&cluster, plan)).collect();
-        schedule::run(&mut cluster, &mut teams, &mut rng, faults_a_round, records_a_team);
+    for plans in rounds {
+        let mut teams: Vec<_> = plans.into_iter().map(|plan| Team::new(&cluster, plan)).collect();
+        schedule::run(&mut cluster, &mut teams, &mut rng, faults, records);
         for team in &mut teams {
             let verdict = checker::check(&team.finish());
             println!("{:?}: {}", team.plan, verdict.summary);
@@ -62,13 +67,24 @@ fn keeps_every_promise(faults_a_round: usize, records_a_team: usize, default_see
 
 #[test]
 fn a_short_run_keeps_every_promise() {
-    keeps_every_promise(14, 8_000, 1);
+    keeps_every_promise(consumer_groups(), 14, 8_000, 1);
+}
+
+#[test]
+fn a_short_run_of_share_groups_keeps_every_promise() {
+    keeps_every_promise(share_groups(), 14, 8_000, 1);
 }
 
 #[test]
 #[ignore = "it takes about ten minutes"]
 fn a_long_run_keeps_every_promise() {
-    keeps_every_promise(70, 85_000, fastrand::u64(..));
+    keeps_every_promise(consumer_groups(), 70, 85_000, fastrand::u64(..));
+}
+
+#[test]
+#[ignore = "it takes about five minutes"]
+fn a_long_run_of_share_groups_keeps_every_promise() {
+    keeps_every_promise(share_groups(), 112, 150_000, fastrand::u64(..));
 }
 
 #[test]

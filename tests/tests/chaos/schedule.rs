@@ -103,8 +103,8 @@ fn write(
     records: usize,
     time: Duration,
 ) -> thread::JoinHandle<()> {
-    let (kafka, topic, handler) =
-        (Client::new(team.scene.kafka.address()), team.scene.name.clone(), team.plan.handler);
+    let (kafka, topic, plan) =
+        (Client::new(team.scene.kafka.address()), team.scene.name.clone(), team.plan);
     thread::spawn(move || {
         let began = Instant::now();
         let paced = (0..records).inspect(|&at| {
@@ -115,7 +115,7 @@ fn write(
         kafka.send_with(
             &[("linger.ms", "50")],
             &topic,
-            paced.map(|at| Team::record(handler, at, records, &mut rng)),
+            paced.map(|at| Team::record(plan, at, records, &mut rng)),
         );
     })
 }
@@ -183,6 +183,9 @@ fn inflict(
         Fault::MoveLeaders => {
             let election = ["--election-type", "preferred", "--all-topic-partitions"];
             cluster.kafka.tool("org.apache.kafka.tools.LeaderElectionCommand", &election);
+            // Locks live in the leader's memory.
+            let sharing = teams.iter_mut().filter(|team| team.plan.protocol == "share");
+            sharing.for_each(|team| team.incidents.push(incident(None, now() - began + 1_000_000)));
         }
     }
     None

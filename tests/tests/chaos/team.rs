@@ -1,8 +1,9 @@
 //! A team: one topic, one group, and the processes that are or were its members.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use dekaf_servers::{Message, wait_until};
+use dekaf_servers::{Java, Message, wait_until};
 use dekaf_tests::journal::now;
 use dekaf_tests::process::Process;
 use dekaf_tests::scene::Scene;
@@ -35,7 +36,10 @@ pub(crate) struct Team {
     pub leavers: Vec<Member>,
     pub incidents: Vec<Incident>,
     commits: Vec<(u64, BTreeMap<i32, i64>)>,
+    /// Of the partitions, once nothing more is written.
+    ends: BTreeMap<i32, i64>,
     proxy_address: String,
+    java: Arc<Java>,
     pub scene: Scene,
 }
 
@@ -43,9 +47,12 @@ impl Team {
     pub(crate) fn new(cluster: &Cluster, plan: Plan) -> Self {
         let scene = Scene::on(&cluster.kafka.address(), PARTITIONS);
         scene.shut_gate(true);
-        let (members, leavers, incidents, commits) = Default::default();
+        let (members, leavers, incidents, commits, ends) = Default::default();
         let proxy_address = cluster.proxy.address();
-        let mut team = Self { plan, members, leavers, incidents, commits, proxy_address, scene };
+        let java = cluster.java.clone();
+        java.configure_group(&scene.name, "share.record.lock.duration.ms", "5000");
+        let mut team =
+            Self { plan, members, leavers, incidents, commits, ends, proxy_address, java, scene };
         team.join();
         team.join();
         team
@@ -72,6 +79,7 @@ impl Team {
                 classic.into_iter().chain([("kafka.partition.assignment.strategy", "range")]),
             ),
             "cooperative" => settings.extend(classic),
+            "share" => settings.extend([("share", "true"), ("fetcher", "auto")]),
             _ => settings.push(("kafka.group.protocol", "consumer")),
         }
         let proxied = !self.members.iter().any(|member| member.proxied);
@@ -80,15 +88,16 @@ impl Team {
         self.members.push(Member { process, proxied, spared_until: now() + 3_000_000 });
     }
 
-    /// The `at`-th of `total` records. One of them is stuck until the end.
+    /// The `at`-th of `total` records. One of them is stuck until the end, but not in a share
+    /// group, where that stalls its partition.
     pub(crate) fn record(
-        handler: &str,
+        Plan { handler, protocol, .. }: Plan,
         at: usize,
         total: usize,
         rng: &mut fastrand::Rng,
     ) -> Message {
         let value = match (rng.u32(..5_000), handler) {
-            (_, "single") if at == total * 2 / 3 => "wait",
+            (_, "single") if at == total * 2 / 3 && protocol != "share" => "wait",
             (0, "single") => "hang 1",
             (1..6, "single") => "panic 1",
             (6..8, _) => "fail",
@@ -104,9 +113,17 @@ impl Team {
     }
 
     pub(crate) fn sample_commits(&mut self) {
-        let commits = self.scene.kafka.committed(&self.scene.name, &self.scene.name);
-        self.commits
-            .push((now(), commits.into_iter().map(|(at, (offset, _))| (at, offset)).collect()));
+        let (name, offset) = (&self.scene.name, |(at, (offset, _))| (at, offset));
+        let commits = match self.plan.protocol {
+            "share" => {
+                let finished = |(at, (start, lag))| {
+                    (at, self.ends.get(&at).filter(|_| lag == 0).map_or(start, |end| *end))
+                };
+                self.java.share_offsets(name, name).into_iter().map(finished).collect()
+            }
+            _ => self.scene.kafka.committed(name, name).into_iter().map(offset).collect(),
+        };
+        self.commits.push((now(), commits));
     }
 
     /// Lets the team catch up, frees the stuck record, and ends every member.
@@ -116,6 +133,7 @@ impl Team {
         let stuck = log.iter().find(|record| record.value.as_deref() == Some(b"wait")).map(place);
         let ends: BTreeMap<_, _> =
             log.iter().map(place).map(|(at, offset)| (at, offset + 1)).collect();
+        self.ends = ends.clone();
 
         // What is missing after these waits is for the checker to name.
         let short_of_stuck = ends.clone().into_iter().chain(stuck).collect();

@@ -10,5 +10,6 @@ mod idempotency;
 mod ladder;
 mod order;
 mod scopes;
+mod share;
 mod stored;
 mod support;

@@ -1,6 +1,6 @@
 use dekaf::prelude::*;
 
-#[consumer(topics = ["orders"], group = "billing", share)]
+#[consumer(topics = ["orders"], group = "billing", reply_to = "receipts")]
 async fn bill() {}
 
 fn main() {}

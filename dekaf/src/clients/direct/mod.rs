@@ -1,15 +1,18 @@
-//! The direct fetcher: `dekaf-wire` behind the fetch seam.
+//! `dekaf-wire`: the direct fetcher behind the fetch seam, and the way to a share group.
 
 mod properties;
 
 use std::task::Waker;
 use std::time::Duration;
 
+use dekaf_wire::share::ShareGroup;
 use dekaf_wire::{Connector, Event, Room, Sink, Source};
 use parking_lot::Mutex;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
+use super::rdkafka::Cluster;
 use crate::contracts::config::properties::Connection;
 use crate::contracts::fetch::{Feed, Fetched, Fetcher};
 use crate::contracts::oauth::Tokens;
@@ -38,7 +41,7 @@ impl Direct {
         tokens: Option<&Tokens>,
     ) -> Result<Self, Error> {
         let (fetcher, driver) = dekaf_wire::Fetcher::new(connector(connection, address, tokens)?);
-        spawn(driver).map_err(|error| Error::system("start the fetching threads", &error))?;
+        threads()?.spawn(driver);
         Ok(Self { fetcher, embedded: connection.is_embedded() })
     }
 
@@ -87,7 +90,7 @@ pub(crate) async fn refusal(
 
 /// All of a process's fetchers share threads of their own. Handlers cannot starve them, and
 /// decompression uses every core whatever runtime the handlers have.
-fn spawn(driver: impl Future<Output = ()> + Send + 'static) -> std::io::Result<()> {
+fn threads() -> Result<Handle, Error> {
     static RUNTIME: Mutex<Option<Runtime>> = Mutex::new(None);
     let mut slot = RUNTIME.lock();
     let runtime = match &mut *slot {
@@ -100,12 +103,27 @@ fn spawn(driver: impl Future<Output = ()> + Send + 'static) -> std::io::Result<(
                     .worker_threads(threads)
                     .thread_name("dekaf-fetch")
                     .enable_all()
-                    .build()?,
+                    .build()
+                    .map_err(|error| Error::system("start the fetching threads", &error))?,
             )
         }
     };
-    runtime.spawn(driver);
-    Ok(())
+    Ok(runtime.handle().clone())
+}
+
+/// Runs `work` on the fetchers' threads, until it ends or this future is dropped.
+pub(crate) async fn beside_fetchers<T: Send + 'static>(
+    work: impl Future<Output = T> + Send + 'static,
+) -> Result<T, Error> {
+    let ended = AbortOnDropHandle::new(threads()?.spawn(work)).await;
+    ended.map_err(|error| Error::kafka(format!("the Kafka client has died: {error}")))
+}
+
+/// Fails if a property is set that only librdkafka implements.
+pub(crate) fn share_group(cluster: &Cluster, name: &str) -> Result<ShareGroup, Error> {
+    let connector = connector(cluster.connection(), cluster.address(), cluster.tokens.as_deref())
+        .map_err(|error| error.within("a share consumer needs the direct fetcher"))?;
+    Ok(ShareGroup::new(connector, name, cluster.connection().is_embedded()))
 }
 
 impl Fetcher for Direct {

@@ -12,6 +12,9 @@ use crate::words::error::Error;
 
 /// Members of a group move at the pace of their heartbeats.
 const HEARTBEAT_MS: i32 = 100;
+const EARLIEST: i32 = 1;
+/// It cannot renew a lock, so locks are long. It multiplies this by a thousand in 32 bits.
+const LOCK_MS: i32 = 30 * 60 * 1_000;
 
 pub(super) struct Mock {
     /// Declared first, so that it is destroyed before the client that it runs in.
@@ -37,6 +40,9 @@ impl Mock {
             }
             sys::rd_kafka_mock_group_initial_rebalance_delay_ms(cluster, 0);
             sys::rd_kafka_mock_set_group_consumer_heartbeat_interval_ms(cluster, HEARTBEAT_MS);
+            sys::rd_kafka_mock_sharegroup_set_heartbeat_interval(cluster, HEARTBEAT_MS);
+            sys::rd_kafka_mock_sharegroup_set_auto_offset_reset(cluster, EARLIEST);
+            sys::rd_kafka_mock_sharegroup_set_record_lock_duration(cluster, LOCK_MS);
             Ok(Self { cluster: Owned(cluster, sys::rd_kafka_mock_cluster_destroy), _host: host })
         }
     }

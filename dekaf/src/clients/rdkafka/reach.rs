@@ -100,7 +100,10 @@ impl Reach {
 impl ClientContext for Reach {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, text: &str) {
         // Connection failures come as errors too, and every client is given every property.
-        let known = matches!(facility, "FAIL" | "CONFWARN" | "OFFSET" | "COMMITFAIL" | "REQTMOUT");
+        let known = matches!(
+            facility,
+            "FAIL" | "CONFWARN" | "OFFSET" | "COMMITFAIL" | "REQTMOUT" | "GETPID"
+        );
         if known || level as u8 > RDKafkaLogLevel::Warning as u8 {
             debug!(target: "dekaf::librdkafka", "{facility}: {}", Escaped(text));
         } else {

@@ -24,7 +24,16 @@ pub(super) fn check_names(consumers: &[&Declared]) -> Result<(), Error> {
 }
 
 pub(super) fn check_topics(consumers: &[Settings]) -> Result<(), Error> {
-    for (a, b) in pairs(consumers).filter(|(a, b)| a.shares_group_with(b)) {
+    for (a, b) in pairs(consumers).filter(|(a, b)| a.rivals(b)) {
+        if a.is_share() != b.is_share() {
+            return Err(Error::config(format!(
+                "{} and {} are both in group `{}`, but only one has `share`, and a group is of \
+                 one kind; give one of them another `group`",
+                a.title(),
+                b.title(),
+                a.group
+            )));
+        }
         let shared = match (&a.subscription, &b.subscription) {
             (Subscription::Topics(topics), _) => {
                 topics.iter().find(|topic| b.reads(topic)).cloned()
@@ -44,8 +53,11 @@ pub(super) fn check_topics(consumers: &[Settings]) -> Result<(), Error> {
 }
 
 impl Settings {
-    pub(crate) fn shares_group_with(&self, other: &Self) -> bool {
-        self.group == other.group && self.connection.brokers == other.connection.brokers
+    /// Whether the two would split a topic's records by mistake. In a share group that is meant.
+    pub(crate) fn rivals(&self, other: &Self) -> bool {
+        self.group == other.group
+            && self.connection.brokers == other.connection.brokers
+            && !(self.is_share() && other.is_share())
     }
 
     /// Whether `topic` is one of this consumer's sources.
@@ -62,7 +74,7 @@ impl Settings {
     /// Whether `topic` is named like one of this consumer's retry or dead-letter topics.
     pub(crate) fn could_write(&self, topic: &str) -> bool {
         self.tier_names.could_be(topic)
-            || self.dlq.get().is_some_and(|dlq| dlq.name.could_be(topic))
+            || self.dead_letter_name().is_some_and(|name| name.could_be(topic))
     }
 
     pub(crate) fn overlap_with(&self, other: &Self, topic: &str) -> Error {

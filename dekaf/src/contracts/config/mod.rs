@@ -10,12 +10,16 @@ pub(crate) mod value;
 
 use std::path::PathBuf;
 
-use self::settings::Settings;
+use self::settings::{FetcherKind, Settings};
 use self::sources::{Entry, Target};
 use self::value::Value;
 use super::registry::Declared;
+use crate::decisions::lanes::Order;
 use crate::words::error::Error;
 use crate::words::text::suggestion;
+
+const NO_ORDER: &str = "`order` cannot go with `share`: a share group keeps no order";
+const NO_FETCHER: &str = "`fetcher` cannot go with `share`: librdkafka cannot renew locks";
 
 /// What the builder was told about configuration.
 #[derive(Clone, Default)]
@@ -86,8 +90,21 @@ fn settle(consumer: &Declared, from_file: &[Entry], stronger: &[Entry]) -> Resul
     }
 
     let mut settings = Settings::defaults(consumer);
-    for Entry { key, value, place, .. } in entries {
+    for Entry { key, value, place, .. } in &entries {
         keys::apply(&mut settings, key, value).map_err(|text| Error::config(text).within(place))?;
+    }
+    if settings.is_share() {
+        // What it merely inherits is meant for the other consumers.
+        let sets = |key| entries.iter().any(|entry| is_own(entry) && entry.key == key);
+        let misfit = match () {
+            () if sets("order") && settings.order != Order::None => Some(NO_ORDER),
+            () if sets("fetcher") && settings.fetcher == Some(FetcherKind::Librdkafka) => {
+                Some(NO_FETCHER)
+            }
+            () => None,
+        };
+        misfit.map_or(Ok(()), |why| Err(Error::config(why).within(settings.title())))?;
+        settings.order = Order::None;
     }
     settings.check().map_err(|text| Error::config(text).within(settings.title()))?;
     Ok(settings)

@@ -53,7 +53,11 @@ impl<T> Switched<T> {
         self.on.then_some(&self.details)
     }
 
-    pub(super) fn details(&mut self) -> &mut T {
+    pub(crate) fn details(&self) -> &T {
+        &self.details
+    }
+
+    pub(super) fn details_mut(&mut self) -> &mut T {
         &mut self.details
     }
 
@@ -85,6 +89,14 @@ pub(crate) struct Leases {
     pub retention: Duration,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Share {
+    /// The longest time between two renewals of a lock.
+    pub renew: Duration,
+    /// For brokers that do not tell theirs.
+    pub delivery_limit: Option<u32>,
+}
+
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub name: Arc<str>,
@@ -94,6 +106,7 @@ pub(crate) struct Settings {
     pub connection: Connection,
     pub subscription: Subscription,
     pub group: Arc<str>,
+    pub share: Switched<Share>,
     pub order: Order,
     pub concurrency: usize,
     pub instances: usize,
@@ -135,6 +148,7 @@ impl Settings {
             connection: Connection::default(),
             subscription: Subscription::Topics(Vec::new()),
             group: "".into(),
+            share: off(Share { renew: secs(10), delivery_limit: None }),
             order: Order::Partition,
             concurrency: 64,
             instances: 1,
@@ -178,8 +192,17 @@ impl Settings {
         self.tier_names.of(source, &self.group, delay)
     }
 
+    pub(crate) fn is_share(&self) -> bool {
+        self.share.on
+    }
+
+    /// A share consumer always has dead letters, for records on their last delivery.
+    pub(super) fn dead_letter_name(&self) -> Option<&DeadLetterName> {
+        (self.dlq.on || self.share.on).then_some(&self.dlq.details.name)
+    }
+
     pub(crate) fn dead_letter_topic(&self, source: &str) -> Option<String> {
-        self.dlq.get().map(|dlq| dlq.name.of(source))
+        self.dead_letter_name().map(|name| name.of(source))
     }
 
     /// Refuses names that Kafka would, and destinations that lead back to a source.

@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -83,6 +84,13 @@ impl Broker {
             .iter()
             .filter(|consumer| consumer.settings.connection.is_embedded());
         let progress: Vec<_> = embedded.map(|consumer| (consumer, consumer.status())).collect();
+        // Each offset is finished by one member of a share group, and logs begin at 0.
+        let mut shared = HashMap::new();
+        for (consumer, status) in &progress {
+            for (partition, count) in consumer.sharing.lock().finished.clone() {
+                *shared.entry((&status.group, partition)).or_insert(0) += count;
+            }
+        }
         let listing = self.cluster.topics().await?;
         for (consumer, status) in
             progress.iter().filter(|(_, status)| status.phase != Phase::Stopped)
@@ -95,13 +103,14 @@ impl Broker {
                     .flat_map(|source| consumer.tiers(source, &listing).into_keys()),
             );
             for (partition, end) in self.cluster.ends(topics).await? {
-                let next = finished_below(status, &partition);
-                if next < end {
-                    return Ok(Some(format!(
-                        "consumer `{}` has not finished {partition}@{next}",
-                        status.name
-                    )));
-                }
+                let (name, next) = (&status.name, finished_below(status, &partition));
+                let left = end - shared.get(&(&status.group, partition.clone())).unwrap_or(&0);
+                let what = match consumer.settings.is_share() {
+                    true if left > 0 => format!("{left} of the records in {partition}"),
+                    false if next < end => format!("{partition}@{next}"),
+                    _ => continue,
+                };
+                return Ok(Some(format!("consumer `{name}` has not finished {what}")));
             }
         }
         Ok(None)

@@ -15,6 +15,7 @@ pub struct TestRecord {
     headers: Vec<u8>,
     place: (TopicPartition, i64),
     attempt: u32,
+    deliveries: u32,
 }
 
 impl TestRecord {
@@ -31,7 +32,7 @@ impl TestRecord {
     /// A record whose value is null.
     pub fn tombstone() -> Self {
         let place = (TopicPartition::new("test", 0), 0);
-        Self { key: None, value: None, headers: Vec::new(), place, attempt: 1 }
+        Self { key: None, value: None, headers: Vec::new(), place, attempt: 1, deliveries: 1 }
     }
 
     /// Sets the key.
@@ -55,12 +56,18 @@ impl TestRecord {
         Self { attempt, ..self }
     }
 
+    /// Sets how often a built record says that a share group has delivered it.
+    pub fn delivery_count(self, deliveries: u32) -> Self {
+        Self { deliveries, ..self }
+    }
+
     /// The record, to call a handler with.
     pub fn build(&self) -> OwnedRecord {
         let Outgoing { key, value, headers, .. } = self.to("");
         let (offset, timestamp) = (self.place.1, jiff::Timestamp::now().as_millisecond());
         let run =
             Run::single(self.place.0.clone(), Contents { offset, timestamp, key, value, headers });
+        let run = run.delivered(self.deliveries);
         Record::new(&run, &run.entries[0]).with_history(None, self.attempt).detach()
     }
 

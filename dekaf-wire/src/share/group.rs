@@ -1,0 +1,209 @@
+//! A share group as a whole: its coordinator, its settings and where it begins.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError::{GroupIdNotFound, NonEmptyGroup};
+use kafka_protocol::messages::alter_share_group_offsets_request::{
+    AlterShareGroupOffsetsRequestPartition, AlterShareGroupOffsetsRequestTopic,
+};
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup;
+use kafka_protocol::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
+use kafka_protocol::messages::{
+    AlterShareGroupOffsetsRequest, DescribeConfigsRequest, DescribeShareGroupOffsetsRequest,
+    FindCoordinatorRequest, GroupId, IncrementalAlterConfigsRequest, MetadataRequest,
+    ShareFetchRequest, TopicName,
+};
+use kafka_protocol::protocol::StrBytes;
+use tokio::time::{sleep, timeout};
+
+use super::Partition;
+use crate::connection::{Connection, Connector, address};
+use crate::error::Error;
+
+const GROUP_RESOURCE: i8 = 32;
+const AT_ONCE: Duration = Duration::ZERO;
+/// For one broker, when another could answer as well.
+pub(super) const ANSWER_LIMIT: Duration = Duration::from_secs(10);
+
+/// A share group's settings, under Kafka's names.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Terms(BTreeMap<String, String>);
+
+impl Terms {
+    /// After how many deliveries the broker drops a record. Older brokers do not say.
+    pub fn delivery_limit(&self) -> Option<u32> {
+        self.0.get("share.delivery.count.limit")?.parse().ok()
+    }
+
+    /// Whether locks may be renewed.
+    pub fn may_renew(&self) -> bool {
+        self.0.get("share.renew.acknowledge.enable").is_none_or(|allowed| allowed != "false")
+    }
+
+    fn has(&self, settings: &[(&str, &str)]) -> bool {
+        settings.iter().all(|(name, value)| self.0.get(*name).is_some_and(|own| own == value))
+    }
+}
+
+/// A share group, which need not exist yet.
+#[derive(Clone, Debug)]
+pub struct ShareGroup {
+    pub(super) connector: Connector,
+    pub(super) id: GroupId,
+    /// librdkafka's mock has no settings, and releases the records of a partition that a
+    /// session forgets.
+    pub(super) is_on_mock: bool,
+}
+
+pub(super) fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.into())
+}
+
+impl ShareGroup {
+    /// It connects to nothing yet.
+    pub fn new(connector: Connector, name: &str, is_on_mock: bool) -> Self {
+        Self { connector, id: GroupId(text(name)), is_on_mock }
+    }
+
+    /// Gives the group `settings` unless it has them, and waits until every broker knows.
+    ///
+    /// # Errors
+    /// [`Error::NoShareGroups`], or why a request failed.
+    pub async fn configure(&self, settings: &[(&str, &str)]) -> Result<Terms, Error> {
+        if self.is_on_mock {
+            return Ok(Terms::default());
+        }
+        let mut connection = self.coordinator(&[]).await?;
+        let terms = self.terms(&mut connection).await?;
+        if terms.has(settings) {
+            return Ok(terms);
+        }
+        let set = |(name, value): &(&str, &str)| {
+            AlterableConfig::default().with_name(text(name)).with_value(Some(text(value)))
+        };
+        let group = AlterConfigsResource::default()
+            .with_resource_type(GROUP_RESOURCE)
+            .with_resource_name(self.id.0.clone())
+            .with_configs(settings.iter().map(set).collect());
+        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![group]);
+        let (response, _) = connection.send(&request, 0..=1, AT_ONCE).await?;
+        response.responses.iter().try_for_each(|one| Error::check(one.error_code))?;
+
+        // A partition's leader fixes its start at the first fetch, by the settings that it has.
+        let request = MetadataRequest::default().with_topics(Some(Vec::new()));
+        for broker in connection.send(&request, 10..=12, AT_ONCE).await?.0.brokers {
+            let address = address(&broker.host, broker.port);
+            let learning = async {
+                let mut connection = self.connector.connect(&address).await?;
+                while !self.terms(&mut connection).await?.has(settings) {
+                    sleep(Duration::from_millis(10)).await;
+                }
+                Ok(())
+            };
+            let late = |_| Error::Timeout(format!("waiting for {address} to learn the settings"));
+            timeout(ANSWER_LIMIT, learning).await.map_err(late)??;
+        }
+        Ok(terms)
+    }
+
+    /// Whether the group has begun to read any of `topics`.
+    ///
+    /// # Errors
+    /// Why a request failed.
+    pub async fn has_begun(&self, topics: &[String]) -> Result<bool, Error> {
+        let group = DescribeShareGroupOffsetsRequestGroup::default()
+            .with_group_id(self.id.clone())
+            .with_topics(None);
+        let request = DescribeShareGroupOffsetsRequest::default().with_groups(vec![group]);
+        let (response, _) = self.coordinator(&[]).await?.send(&request, 0..=1, AT_ONCE).await?;
+        for group in response.groups.iter().filter(|one| one.error_code != GroupIdNotFound.code()) {
+            Error::check(group.error_code)?;
+            let own =
+                group.topics.iter().filter(|one| topics.contains(&one.topic_name.to_string()));
+            for partition in own.flat_map(|topic| &topic.partitions) {
+                Error::check(partition.error_code)?;
+                if partition.start_offset >= 0 {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// Sets where partitions begin. Says false if the group has members, which forbids that.
+    ///
+    /// # Errors
+    /// Why a request failed.
+    pub async fn begin_at(&self, offsets: &[(Partition, i64)]) -> Result<bool, Error> {
+        let mut topics = BTreeMap::<&str, Vec<_>>::new();
+        for ((topic, partition), offset) in offsets {
+            let start = AlterShareGroupOffsetsRequestPartition::default()
+                .with_partition_index(*partition)
+                .with_start_offset(*offset);
+            topics.entry(topic).or_default().push(start);
+        }
+        let topic = |(name, partitions)| {
+            AlterShareGroupOffsetsRequestTopic::default()
+                .with_topic_name(TopicName(text(name)))
+                .with_partitions(partitions)
+        };
+        let request = AlterShareGroupOffsetsRequest::default()
+            .with_group_id(self.id.clone())
+            .with_topics(topics.into_iter().map(topic).collect());
+        let (response, _) = self.coordinator(&[]).await?.send(&request, 0..=0, AT_ONCE).await?;
+        if response.error_code == NonEmptyGroup.code() {
+            return Ok(false);
+        }
+        Error::check(response.error_code)?;
+        let mut partitions = response.responses.iter().flat_map(|topic| &topic.partitions);
+        partitions.try_for_each(|one| Error::check(one.error_code)).map(|()| true)
+    }
+
+    pub(super) async fn terms(&self, connection: &mut Connection) -> Result<Terms, Error> {
+        let group = DescribeConfigsResource::default()
+            .with_resource_type(GROUP_RESOURCE)
+            .with_resource_name(self.id.0.clone())
+            .with_configuration_keys(None);
+        let request = DescribeConfigsRequest::default().with_resources(vec![group]);
+        let (response, _) = connection.send(&request, 1..=4, AT_ONCE).await?;
+        response.results.iter().try_for_each(|one| Error::check(one.error_code))?;
+        let all = response.results.iter().flat_map(|group| &group.configs);
+        let own = all.filter(|one| one.name.starts_with("share."));
+        let pairs =
+            own.filter_map(|one| Some((one.name.to_string(), one.value.as_ref()?.to_string())));
+        Ok(Terms(pairs.collect()))
+    }
+
+    /// Connects to the coordinator, which any of `known` or the bootstrap brokers may name.
+    pub(super) async fn coordinator(&self, known: &[Arc<str>]) -> Result<Connection, Error> {
+        let bootstrap = self.connector.config().bootstrap.iter().map(String::as_str);
+        let mut brokers: Vec<&str> = known.iter().map(|one| &**one).chain(bootstrap).collect();
+        fastrand::shuffle(&mut brokers);
+        let mut found = Err(Error::Config("there is no broker to ask".into()));
+        for broker in brokers {
+            let late = |_| Err(Error::Timeout(format!("asking {broker} for the coordinator")));
+            found = timeout(ANSWER_LIMIT, self.coordinator_by(broker)).await.unwrap_or_else(late);
+            if !matches!(found, Err(Error::Connection(_) | Error::Timeout(_))) {
+                break;
+            }
+        }
+        found
+    }
+
+    async fn coordinator_by(&self, broker: &str) -> Result<Connection, Error> {
+        let mut connection = self.connector.connect(broker).await?;
+        connection.version::<ShareFetchRequest>(1..=2).map_err(|_| Error::NoShareGroups)?;
+        let request = FindCoordinatorRequest::default().with_key(self.id.0.clone());
+        let (found, _) = connection.send(&request, 1..=3, AT_ONCE).await?;
+        Error::check(found.error_code)?;
+        match address(&found.host, found.port) {
+            coordinator if *coordinator == *broker => Ok(connection),
+            coordinator => self.connector.connect(&coordinator).await,
+        }
+    }
+}
