@@ -1,4 +1,4 @@
-//! Kafka consumers as async functions, with retries, dead letters and graceful shutdown.
+//! Kafka consumers as async functions, with retries, dead letters, share groups and graceful shutdown.
 //!
 //! ```no_run
 //! use dekaf::prelude::*;
@@ -33,7 +33,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `tls` | TLS and SCRAM, on the system's OpenSSL |
+//! | `tls` | TLS, SCRAM and OAUTHBEARER, on the system's OpenSSL |
 //! | `tls-vendored` | the same, on an OpenSSL built from source |
 //! | `postgres` | a transaction scope and an idempotency store, on sqlx |
 

@@ -70,6 +70,12 @@ async fn off() -> Result<Ack, std::convert::Infallible> {
     Ok(Ack::Accept)
 }
 
+#[consumer(topics = ["jobs"], group = "jobs", share(renew = "5s", delivery_limit = 4))]
+async fn shared() {}
+
+#[consumer(topics = ["jobs"], group = "ordered", share = false, order = key, fetcher = librdkafka)]
+async fn not_shared() {}
+
 #[consumer(name = NAME, topics = TOPICS, group = concat!("g", 1), concurrency = WIDTH * 2)]
 async fn constants() {}
 

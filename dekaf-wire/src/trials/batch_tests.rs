@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use super::log::Log;
+use super::shift::{share_anything, shares_seed};
 use super::writer::{CODECS, CONTROL, Codec, Draft, Record, seal};
 use super::{answer_anything, batches_seed, read_anything, responses_seed};
 use crate::batch::{Aborted, Checks, Position, Reader, Room};
@@ -170,6 +171,7 @@ fn mutated_batches_and_responses_cause_no_panic() {
         let targets = [
             (batches_seed(seed), read_anything as fn(&[u8])),
             (responses_seed(seed), answer_anything),
+            (shares_seed(seed), share_anything),
         ];
         for (valid, check) in targets {
             for changes in 0..60 {

@@ -7,7 +7,7 @@ use super::writer::{Draft, Record, TRANSACTIONAL};
 pub(super) struct Stored {
     pub draft: Draft,
     pub bytes: Vec<u8>,
-    aborted: bool,
+    pub aborted: bool,
     /// No transaction is open before it, so the log may be cut here.
     is_boundary: bool,
 }

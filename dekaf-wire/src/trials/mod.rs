@@ -4,6 +4,8 @@
 mod anything;
 mod cluster;
 mod log;
+mod queue;
+mod shift;
 mod world;
 mod writer;
 
@@ -13,5 +15,8 @@ mod batch_tests;
 mod connection_tests;
 #[cfg(test)]
 mod fetch_tests;
+#[cfg(test)]
+mod share_tests;
 
 pub use anything::{answer_anything, batches_seed, read_anything, responses_seed};
+pub use shift::{share_anything, shares_seed};

@@ -99,9 +99,8 @@ impl Draft {
     /// Some are compacted, down to no record at all.
     pub(super) fn random(first: i64, epoch: i32, rng: &mut Rng) -> Self {
         let (offsets, kept) = (first..first + rng.i64(1..7), [0, 5, 10, 10, 10][rng.usize(..5)]);
-        let records =
-            offsets.clone().filter_map(|at| (rng.u8(..10) < kept).then(|| Record::random(at, rng)));
-        let records: Vec<_> = records.collect();
+        let kept: Vec<_> = offsets.clone().filter(|_| rng.u8(..10) < kept).collect();
+        let records: Vec<_> = kept.into_iter().map(|at| Record::random(at, rng)).collect();
         let codec = if rng.u8(..3) == 0 && !records.is_empty() {
             CODECS[rng.usize(..7)]
         } else {
