@@ -67,6 +67,8 @@ pub struct Config {
     pub(crate) fetch_wait: Duration,
     pub(crate) fetch_min_bytes: i32,
     pub(crate) fetch_max_bytes: usize,
+    /// For a share fetch, which must take in a batch of each partition to be quick.
+    pub(crate) share_max_bytes: usize,
     pub(crate) partition_max_bytes: usize,
     /// For what has been fetched and not yet been taken by a sink.
     pub(crate) shelf_bytes: usize,
@@ -105,6 +107,7 @@ impl Default for Config {
             fetch_wait: millis(500),
             fetch_min_bytes: 1,
             fetch_max_bytes: 1 << 20,
+            share_max_bytes: 16 << 20,
             partition_max_bytes: 1 << 20,
             shelf_bytes: 16 << 20,
         }
@@ -171,7 +174,9 @@ impl Config {
             ("fetch.error.backoff.ms", _) => self.error_backoff = millis()?,
             ("fetch.wait.max.ms", _) => self.fetch_wait = millis()?,
             ("fetch.min.bytes", _) => self.fetch_min_bytes = size()? as i32,
-            ("fetch.max.bytes", _) => self.fetch_max_bytes = size()?,
+            ("fetch.max.bytes", _) => {
+                (self.fetch_max_bytes, self.share_max_bytes) = (size()?, size()?)
+            }
             ("fetch.message.max.bytes" | "max.partition.fetch.bytes", _) => {
                 self.partition_max_bytes = size()?;
             }

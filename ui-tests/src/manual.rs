@@ -12,5 +12,11 @@ struct Failures;
 #[doc = include_str!("../../docs/order.md")]
 struct Order;
 
+#[doc = include_str!("../../docs/share-groups.md")]
+struct ShareGroups;
+
+#[doc = include_str!("../../docs/connections.md")]
+struct Connections;
+
 #[doc = include_str!("../../docs/testing.md")]
 struct Testing;

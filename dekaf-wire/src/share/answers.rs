@@ -59,7 +59,6 @@ impl Machine {
         };
         session.epoch = session.epoch.checked_add(1).unwrap_or(1);
         session.rest.until = throttle.map(|pause| now + pause);
-        session.rest.recover();
         self.lock = lock.unwrap_or(self.lock);
         let renew_after = self.renew_every.min(self.lock / 3);
         let term = Term { began: flight.sent, lasts: self.lock, renew_after };
@@ -102,6 +101,7 @@ impl Machine {
         term: Term,
         now: Instant,
     ) {
+        let mut trouble = None;
         for (place, item) in &flight.parcel {
             let unanswered = || Err(Error::Protocol("it passes over an acknowledgement".into()));
             match codes.get(place).map_or_else(unanswered, |&code| Error::check(code)) {
@@ -110,12 +110,16 @@ impl Machine {
                     self.leases.refuse(item, &error);
                     if !self.has_moved(broker, *place, &error)
                         && error != Error::Kafka(InvalidRecordState)
-                        && let Some(session) = self.sessions.get_mut(broker)
                     {
-                        session.rest.fail(error, &self.config, now);
+                        trouble = Some(error);
                     }
                 }
             }
+        }
+        let rest = &mut self.sessions.entry(broker.clone()).or_default().rest;
+        match trouble {
+            Some(error) => rest.fail(error, &self.config, now),
+            None => rest.recover(),
         }
     }
 

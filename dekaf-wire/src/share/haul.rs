@@ -7,7 +7,7 @@ use rangemap::RangeMap;
 
 use super::Verdict;
 use super::leases::State;
-use crate::batch::{Aborted, Checks, Chunk, Entry, Position, Reader, Room};
+use crate::batch::{Aborted, Batches, Checks, Chunk, Entry, Position, Reader, Room};
 use crate::buffer::Pinned;
 use crate::error::Error;
 
@@ -25,47 +25,69 @@ pub(super) fn read(batches: Pinned, acquired: &RangeMap<i64, u32>, checks: Check
     else {
         return Vec::new();
     };
-    // The broker leaves aborted records out of what it acquires.
-    let from = Position { offset: first.start, epoch: None };
-    let mut reader = Reader::new(batches, from, Aborted::default(), checks);
-    let (mut chunks, mut flaw) = (BTreeMap::<u32, Vec<Chunk>>::new(), None);
-    while reader.position().offset < last.end {
-        let records = last.end.abs_diff(reader.position().offset) as usize;
-        match reader.read(Room { records, bytes: usize::MAX }) {
-            Ok(Some(chunk)) => sort(chunk, acquired, &mut chunks),
-            Ok(None) => break,
-            Err(error) => {
-                flaw = Some(error);
-                break;
+    let (mut chunks, mut flaws) = (BTreeMap::<u32, Vec<Chunk>>::new(), RangeMap::new());
+    let (mut unread, mut passed) = (Some(batches), first.start);
+    while let Some(batches) = unread.take() {
+        // The broker leaves aborted records out of what it acquires.
+        let from = Position { offset: passed, epoch: None };
+        let mut reader = Reader::new(batches.clone(), from, Aborted::default(), checks);
+        while passed < last.end {
+            let room = Room { records: last.end.abs_diff(passed) as usize, bytes: usize::MAX };
+            let read = reader.read(room);
+            passed = reader.position().offset;
+            match read {
+                Ok(Some(chunk)) => sort(chunk, acquired, &mut chunks),
+                Ok(None) => break,
+                Err(error) => {
+                    let (end, rest) = beyond_flaw(batches, passed).unzip();
+                    let end = end.unwrap_or(i64::MAX);
+                    flaws.extend((passed < end).then_some((passed..end, error)));
+                    (unread, passed) = (rest, end);
+                    break;
+                }
             }
         }
     }
 
-    // A gap is dropped for good, so only offsets that the reader has passed can be one.
-    let passed = reader.position().offset;
-    let mut hauls = BTreeMap::<(u32, bool), RangeMap<i64, State>>::new();
+    let (mut hauls, mut sound) = (Vec::new(), BTreeMap::<u32, RangeMap<i64, State>>::new());
     for (range, &deliveries) in acquired.iter() {
-        let middle = passed.clamp(range.start, range.end);
-        let unread = if flaw.is_some() { State::Open } else { State::Decided(Verdict::Release) };
-        let parts = [
-            (range.start..middle, false, State::Decided(Verdict::Gap)),
-            (middle..range.end, flaw.is_some(), unread),
-        ];
-        for (part, is_flawed, state) in parts.into_iter().filter(|(part, ..)| !part.is_empty()) {
-            hauls.entry((deliveries, is_flawed)).or_default().insert(part, state);
-        }
+        // A gap is dropped for good, so only offsets that the reader has passed can be one.
+        let offsets = sound.entry(deliveries).or_default();
+        offsets.insert(range.clone(), State::Decided(Verdict::Release));
+        let read = range.start..passed.min(range.end);
+        offsets.extend((!read.is_empty()).then_some((read, State::Decided(Verdict::Gap))));
     }
-    let haul = |((deliveries, is_flawed), mut offsets): (_, RangeMap<i64, State>)| {
-        let records = match flaw.clone().filter(|_| is_flawed) {
-            Some(flaw) => Err(flaw),
-            None => Ok(chunks.remove(&deliveries).unwrap_or_default()),
-        };
-        for chunk in records.iter().flatten() {
-            unbroken(&chunk.entries).for_each(|range| offsets.insert(range, State::Open));
+    for (deliveries, mut offsets) in sound {
+        for (flawed, error) in flaws.iter() {
+            let clip = |(range, _): (&Range<i64>, _)| {
+                (range.start.max(flawed.start)..range.end.min(flawed.end), State::Open)
+            };
+            let held: RangeMap<_, _> = offsets.overlapping(flawed).map(clip).collect();
+            offsets.remove(flawed.clone());
+            hauls.push(Haul { deliveries, offsets: held, records: Err(error.clone()) });
         }
-        Haul { deliveries, offsets, records }
-    };
-    hauls.into_iter().map(haul).collect()
+        let chunks = chunks.remove(&deliveries).unwrap_or_default();
+        let found = chunks.iter().flat_map(|chunk| unbroken(&chunk.entries));
+        found.for_each(|range| offsets.insert(range, State::Open));
+        hauls.push(Haul { deliveries, offsets, records: Ok(chunks) });
+    }
+    hauls.retain(|haul| !haul.offsets.is_empty());
+    hauls
+}
+
+/// The offset and the bytes of the batches after the one in which reading failed at `position`.
+fn beyond_flaw(mut batches: Pinned, position: i64) -> Option<(i64, Pinned)> {
+    let (mut walk, mut is_beyond) = (Batches(&batches.bytes), false);
+    loop {
+        let batch = walk.peek().ok()??;
+        if is_beyond {
+            let offset = batch.base_offset;
+            batches.bytes = batches.bytes.slice_ref(walk.0);
+            return Some((offset, batches));
+        }
+        is_beyond = batch.end.offset > position;
+        walk.pass(&batch);
+    }
 }
 
 /// Adds the chunk's acquired records to those of their delivery count.

@@ -146,6 +146,12 @@ impl Leases {
         self.all.values().any(|lease| *lease.broker == *broker && lease.is_open())
     }
 
+    pub(super) fn has_verdicts_for(&self, broker: &str) -> bool {
+        self.all
+            .values()
+            .any(|lease| *lease.broker == *broker && lease.has(|state| state != State::Open))
+    }
+
     pub(super) fn has_verdicts(&self) -> bool {
         self.all.values().any(|lease| lease.has(|state| state != State::Open))
     }

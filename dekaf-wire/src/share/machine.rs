@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use kafka_protocol::ResponseError::LeaderNotAvailable;
 use kafka_protocol::messages::{
     GroupId, ShareAcknowledgeRequest, ShareAcknowledgeResponse, ShareFetchRequest,
     ShareFetchResponse,
@@ -87,6 +88,7 @@ pub(super) struct Session {
     /// Whether its last fetch brought records.
     pub is_fruitful: bool,
     pub fetched_last: bool,
+    pub renewed_last: bool,
     pub knows_renewals: bool,
 }
 
@@ -135,7 +137,7 @@ impl Machine {
         }
     }
 
-    pub(crate) fn assign(&mut self, partitions: BTreeMap<Place, Assigned>) {
+    pub(crate) fn assign(&mut self, partitions: BTreeMap<Place, Assigned>, now: Instant) {
         if !partitions.keys().eq(self.assigned.keys()) {
             let names = partitions.iter().map(|(place, one)| (one.topic.clone(), place.1));
             self.tell(ShareEvent::Assigned(names.collect()));
@@ -153,10 +155,13 @@ impl Machine {
             let leader = self.assigned.get(&lease.place)?.0.leader.as_ref()?;
             (*leader != lease.broker).then_some(Loss::Moved)
         });
-        for (Assigned { leader, .. }, _) in self.assigned.values() {
+        for (Assigned { leader, .. }, rest) in self.assigned.values_mut() {
             match leader {
                 Some(leader) => _ = self.sessions.entry(leader.clone()).or_default(),
-                None => self.wants_metadata = true,
+                None => {
+                    rest.fail(Error::Kafka(LeaderNotAvailable), &self.config, now);
+                    self.wants_metadata = true;
+                }
             }
         }
     }

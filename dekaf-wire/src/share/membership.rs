@@ -20,7 +20,9 @@ use super::machine::{Assigned, Rest};
 use crate::connection::{Connection, address};
 use crate::error::Error;
 
+/// Between looks at the leaders, while an outage keeps asking for them.
 const LEAST_APART: Duration = Duration::from_millis(50);
+const FURTHEST_APART: Duration = Duration::from_secs(1);
 /// A first assignment comes only with a later heartbeat, so those come sooner until it has.
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const AT_ONCE: Duration = Duration::ZERO;
@@ -59,7 +61,7 @@ struct Standing {
 
 impl Membership {
     pub(super) async fn run(mut self) {
-        let mut standing = Standing::default();
+        let (mut standing, mut apart) = (Standing::default(), LEAST_APART);
         loop {
             let began = Instant::now();
             let late = |_| Err(Error::Timeout("a heartbeat".into()));
@@ -84,13 +86,15 @@ impl Membership {
                 std::mem::replace(&mut view.trouble, trouble) != view.trouble
             });
             let asked_to_refresh = async {
-                sleep(LEAST_APART).await;
+                sleep(apart).await;
                 self.refresh.notified().await;
             };
             tokio::select! {
                 changed = self.topics.changed() => if changed.is_err() { break },
-                () = asked_to_refresh, if standing.connection.is_some() => standing.refreshed = None,
-                () = sleep_until(next) => {}
+                () = asked_to_refresh, if standing.connection.is_some() => {
+                    (standing.refreshed, apart) = (None, FURTHEST_APART.min(apart * 2));
+                }
+                () = sleep_until(next) => apart = LEAST_APART.max(apart / 2),
             }
         }
         if let Some(mut connection) = standing.connection.filter(|_| standing.epoch > 0) {

@@ -19,6 +19,7 @@ use crate::alarm::Alarm;
 /// Verdicts and other brokers wait behind a fetch, so it waits no longer than one of these.
 const BRISK_WAIT: Duration = Duration::from_millis(5);
 const WORKING_WAIT: Duration = Duration::from_millis(50);
+const IDLE_WAIT: Duration = Duration::from_millis(500);
 /// Among several brokers, one that had nothing last time is asked for only this part.
 const PROBE: usize = 16;
 
@@ -72,7 +73,7 @@ impl Machine {
             let wait = match () {
                 () if appetite.is_brisk || (is_scarce && fruitful > 0) => BRISK_WAIT,
                 () if is_scarce || self.leases.is_working_for(&broker) => WORKING_WAIT,
-                () => self.config.fetch_wait,
+                () => IDLE_WAIT,
             };
             let own = Appetite { records, bytes: appetite.bytes / brokers.max(1), ..appetite };
             let wanted = wanted.remove(&broker).filter(|_| records > 0).unwrap_or_default();
@@ -106,10 +107,14 @@ impl Machine {
         let (epoch, member) = (session.epoch, Some(self.member.clone()));
         // Renewals travel alone, so that a refused one takes no verdict with it.
         let mut parcel = Parcel::new();
-        if self.may_renew && session.knows_renewals {
+        // On a slow link the next is due as soon as one is answered, and must not come first again.
+        let must_yield =
+            session.renewed_last && (self.leases.has_verdicts_for(broker) || !wanted.is_empty());
+        if self.may_renew && session.knows_renewals && !must_yield {
             parcel = self.leases.renewals(broker, alarm);
         }
         let is_renewal = !parcel.is_empty();
+        session.renewed_last = is_renewal;
         // A fetch would add the partitions that it acknowledges to the session again.
         if !is_renewal && (wanted.is_empty() || session.fetched_last) {
             parcel = self.leases.verdicts(broker, |place| !wanted.contains_key(place));
@@ -142,13 +147,15 @@ impl Machine {
         let number = |size: usize| i32::try_from(size.max(1)).unwrap_or(i32::MAX);
         // A lock counts from the sending, so the wait must be a small part of it.
         let wait = wait.min(self.config.fetch_wait).min(self.lock / 8);
+        // An answer that is too large to take would cost each of its records a delivery.
+        let bytes = appetite.bytes.min(self.config.share_max_bytes).min(self.config.size_limit / 2);
         let request = ShareFetchRequest::default()
             .with_group_id(Some(self.group.clone()))
             .with_member_id(member)
             .with_share_session_epoch(epoch)
             .with_max_wait_ms(wait.as_millis() as i32)
             .with_min_bytes(self.config.fetch_min_bytes)
-            .with_max_bytes(number(appetite.bytes))
+            .with_max_bytes(number(bytes))
             .with_max_records(number(appetite.records))
             .with_batch_size(number(appetite.records))
             .with_share_acquire_mode(appetite.is_exact.into())

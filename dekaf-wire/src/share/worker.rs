@@ -15,7 +15,7 @@ use tracing::debug;
 use super::group::{ShareGroup, Terms, text};
 use super::machine::{Machine, Request, Response};
 use super::membership::{Membership, View};
-use super::{Appetite, LeaseId, ShareEvent, Verdict};
+use super::{Acquired, Appetite, LeaseId, ShareEvent, Verdict};
 use crate::connection::{Connection, Connector};
 use crate::error::Error;
 use crate::fetch::unwound;
@@ -129,7 +129,7 @@ impl Worker {
             (self.machine.may_renew, self.terms) = (terms.may_renew(), terms.clone());
             self.machine.tell(ShareEvent::Terms(terms));
         }
-        self.machine.assign(partitions);
+        self.machine.assign(partitions, Instant::now());
         failure.into_iter().for_each(|error| self.machine.tell(ShareEvent::Failed(error)));
     }
 
@@ -168,15 +168,20 @@ impl Worker {
         self.machine.trouble(Instant::now()).or_else(|| self.view.borrow().trouble.clone())
     }
 
-    /// Tells every verdict, releases all else, ends the sessions and leaves the group.
-    pub async fn close(&mut self) {
+    /// Tells every verdict, releases all else, ends the sessions and leaves the group. Records
+    /// that still arrive are released too, and shown to `late`.
+    pub async fn close(&mut self, mut late: impl FnMut(Acquired)) {
         self.machine.close();
         loop {
             self.send(Appetite::default(), |_, _| true);
             if self.machine.is_closed() {
                 break;
             }
-            self.events();
+            for event in self.events() {
+                if let ShareEvent::Acquired(acquired) = event {
+                    late(acquired);
+                }
+            }
             self.wait().await;
         }
         // The membership ends when nobody can change its subscription any more.

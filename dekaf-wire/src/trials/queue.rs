@@ -185,6 +185,7 @@ impl Queue {
         let named = request.topics.iter().flat_map(|topic| &topic.partitions);
         let named: BTreeMap<_, _> = named.map(|one| (one.partition_index, said!(one))).collect();
         assert!(request.share_session_epoch > 0 || named.values().all(Vec::is_empty));
+        assert!(request.max_bytes < 1 << 20, "it would refuse the answer");
         let session = self.enter(broker, request.share_session_epoch)?;
         session.extend(named.keys());
         for at in request.forgotten_topics_data.iter().flat_map(|topic| &topic.partitions) {

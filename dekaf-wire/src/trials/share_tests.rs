@@ -61,7 +61,7 @@ impl Shift {
     /// Every record ends as accepted, because it was; and nothing but a gap ends as one.
     fn finish(&mut self) {
         for _ in 0..200 {
-            self.machine.assign(self.queue.assignment());
+            self.machine.assign(self.queue.assignment(), self.now);
             self.decide(Verdict::Accept, || true);
             self.pass(SECOND);
             self.exchange(9);
@@ -124,7 +124,7 @@ fn no_schedule_of_faults_ends_a_record_that_was_not_accepted() {
                 3 => shift.pass(LOCK.mul_f64(rng.f64() * 1.2)),
                 4 => delay = LOCK.mul_f64(rng.f64() * 1.2),
                 5..10 => {
-                    shift.machine.assign(shift.queue.assignment());
+                    shift.machine.assign(shift.queue.assignment(), shift.now);
                     shift.listen();
                 }
                 _ => {}
@@ -187,6 +187,40 @@ fn what_cannot_be_read_is_never_a_gap() {
             Lock::Ended(_) => false,
         }));
     }
+}
+
+#[test]
+fn the_records_around_a_corrupt_batch_are_delivered() {
+    let mut log = Log::default();
+    for offsets in [0..2, 2..4, 4..6] {
+        let records =
+            offsets.clone().map(|offset| (Record { offset, ..Record::default() }, 0)).collect();
+        log.push(Draft { offsets, records, producer: -1, ..Draft::default() }, false, true);
+    }
+    // Its count of records.
+    log.batches[1].bytes[60] = 99;
+    let mut shift = Shift::new(vec![log]);
+    shift.exchange(6);
+    shift.decide(Verdict::Accept, || true);
+    shift.exchange(0);
+    let ended: Vec<_> = shift.locks().iter().map(|lock| matches!(lock, Lock::Ended(_))).collect();
+    assert_eq!((ended, shift.given.len()), (vec![true, true, false, false, true, true], 4));
+}
+
+#[test]
+fn renewals_on_a_slow_link_leave_room_for_verdicts() {
+    let mut shift = Shift::plain();
+    shift.exchange(2);
+    shift.pass(SECOND * 10);
+    let mut first = true;
+    shift.decide(Verdict::Accept, || std::mem::take(&mut first));
+    for _ in 0..2 {
+        shift.plan(0, -1);
+        let (broker, response) = shift.serve_first();
+        shift.pass(SECOND * 11);
+        shift.answer(&broker, Ok(response));
+    }
+    assert_eq!(shift.locks()[0], Lock::Ended(1));
 }
 
 #[test]

@@ -47,12 +47,12 @@ impl Shift {
         queue
             .partitions
             .extend(logs.into_iter().zip(0..).map(|(log, at)| Partition::new(log, at % 2)));
-        machine.assign(queue.assignment());
+        machine.assign(queue.assignment(), Instant::now());
         Self { machine, queue, now: Instant::now(), asks, held, given, accepted, losses: 0 }
     }
 
     pub(super) fn plan(&mut self, records: usize, held_back: i32) {
-        let appetite = Appetite { records, bytes: 1 << 20, is_exact: true, is_brisk: false };
+        let appetite = Appetite { records, bytes: 1 << 24, is_exact: true, is_brisk: false };
         self.asks.extend(self.machine.plan(self.now, appetite, |_, at| at == held_back).0);
         let brokers: BTreeSet<_> = self.asks.iter().map(|(broker, _)| broker).collect();
         assert_eq!(brokers.len(), self.asks.len(), "a session has two requests in flight");

@@ -32,6 +32,11 @@ impl Standing {
     }
 }
 
+/// Whether a record can well afford the delivery that a release costs it.
+pub(crate) fn is_spare(deliveries: u32, limit: u32) -> bool {
+    deliveries == 1 && Standing::of(2, limit) == Standing::Clear
+}
+
 /// Names one of the process's members of share groups.
 pub(crate) type MemberId = u64;
 

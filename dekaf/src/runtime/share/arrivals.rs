@@ -1,10 +1,11 @@
 //! What a member does with what its group and its brokers tell it.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dekaf_wire::share::{Acquired, LeaseId, Loss, ShareEvent, Terms};
+use dekaf_wire::share::{Acquired, LeaseId, Loss, ShareEvent, Terms, Verdict};
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, abortable};
 use tokio::sync::mpsc::unbounded_channel;
@@ -14,7 +15,7 @@ use super::Session;
 use super::joining::failure;
 use super::lease::Lease;
 use crate::decisions::checkpoint::Checkpoint;
-use crate::decisions::ward::{Standing, Ward};
+use crate::decisions::ward::{Standing, Ward, is_spare};
 use crate::runtime::claim::{Claim, Ending, Role};
 use crate::runtime::consumer::Consumer;
 use crate::runtime::route::Destination;
@@ -63,18 +64,30 @@ impl Held {
     }
 
     /// Says so if the end of this lease makes the broker drop a record.
-    pub(super) fn mourn(&self, consumer: &Consumer, why: impl std::fmt::Display) {
+    pub(super) fn mourn(&self, consumer: &Consumer, why: impl Display) {
         let unfinished = self.claims.iter().filter_map(|claim| consumer.pool.oldest(claim));
         let places = unfinished.map(|offset| format!("@{offset}"));
         let places = places.chain(self.flaw.iter().map(|flaw| format!(" ({})", Escaped(flaw))));
         for place in places.filter(|_| self.lease.is_last) {
-            error!(
-                consumer = consumer.name(),
-                "{}{place} was on its last delivery and has no dead letter, since {why}; the group will skip it, and it remains in its topic",
-                self.partition
-            );
+            mourn(consumer, format_args!("{}{place}", self.partition), &why);
         }
     }
+}
+
+/// For records that arrive while their member closes.
+pub(super) fn mourn_late(consumer: &Consumer, acquired: &Acquired, limit: u32) {
+    let Acquired { partition: (topic, at), deliveries, records, .. } = acquired;
+    let entries = records.iter().flatten().flat_map(|chunk| &chunk.entries);
+    for entry in entries.filter(|_| Standing::of(*deliveries, limit) == Standing::Last) {
+        mourn(consumer, format_args!("{topic}[{at}]@{}", entry.offset), "its member left");
+    }
+}
+
+fn mourn(consumer: &Consumer, record: impl Display, why: impl Display) {
+    error!(
+        consumer = consumer.name(),
+        "{record} was on its last delivery and has no dead letter, since {why}; the group will skip it, and it remains in its topic"
+    );
 }
 
 impl Session {
@@ -146,10 +159,13 @@ impl Session {
         let is_last = Standing::of(deliveries, self.delivery_limit) == Standing::Last;
         let lease = Lease { id, deadline: deadline.into(), outbox: self.outbox.clone(), is_last };
         let flaw = records.as_ref().err().map(ToString::to_string);
+        // Records that wait until they are due must not use up the sources' room.
+        let tier = self.roles.get(partition.topic()).and_then(|role| role.tier);
+        let account = tier.map_or(self.account.clone(), |_| self.consumer.pool.open_account(tier));
         let run = |chunk: dekaf_wire::Chunk| {
             self.record_bytes = chunk.buffer.len() / chunk.entries.len();
             let run = Run::in_place(partition.clone(), chunk).delivered(deliveries);
-            Slice::from(run.charged_to(&self.account))
+            Slice::from(run.charged_to(&account))
         };
         let parked: Vec<_> = records.into_iter().flatten().map(run).collect();
         self.linger_for(parked.iter().map(Slice::len).sum());
@@ -165,7 +181,7 @@ impl Session {
             flaw,
         };
         self.held.insert(id, held);
-        if self.lost.is_empty() {
+        if self.lost.is_empty() || is_last {
             self.admit(id);
         }
     }
@@ -176,6 +192,12 @@ impl Session {
             return;
         };
         let (consumer, parked) = (&self.consumer, std::mem::take(&mut held.parked));
+        let standing = Standing::of(held.deliveries, self.delivery_limit);
+        let is_unwanted =
+            self.is_draining || (self.is_leaving && is_spare(held.deliveries, self.delivery_limit));
+        if is_unwanted && standing != Standing::Last {
+            return self.worker.decide(id, 0..i64::MAX, Verdict::Release);
+        }
         let role = self.roles.get(held.partition.topic()).cloned();
         let role =
             role.unwrap_or_else(|| Role { source: held.partition.topic.clone(), tier: None });
@@ -186,8 +208,7 @@ impl Session {
             held.claims.push(claim.clone());
             claim
         };
-        match (Standing::of(held.deliveries, self.delivery_limit), delay) {
-            (Standing::Clear, None) if self.is_leaving && held.deliveries == 1 => _ = new_claim(),
+        match (standing, delay) {
             (Standing::Clear, None) => {
                 let claim = new_claim();
                 parked.into_iter().for_each(|records| consumer.push(&claim, records));

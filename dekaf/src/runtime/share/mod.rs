@@ -21,8 +21,8 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use self::arrivals::Held;
 pub(super) use self::arrivals::Suspects;
+use self::arrivals::{Held, mourn_late};
 use self::lease::Outbox;
 use super::claim::{Ending, Role};
 use super::consumer::Consumer;
@@ -74,6 +74,8 @@ struct Session {
     is_joined: bool,
     is_stalled: bool,
     is_leaving: bool,
+    /// The drain has begun, and would not wait for a new claim.
+    is_draining: bool,
 }
 
 /// Runs one member until `stop` fires or its group refuses it, and then leaves the group.
@@ -135,6 +137,7 @@ impl Session {
             is_joined: false,
             is_stalled: false,
             is_leaving: false,
+            is_draining: false,
         };
         session.heed(&terms);
         Ok(session)
@@ -183,6 +186,7 @@ impl Session {
         self.give_up_the_unstarted();
         _ = self.serve(sleep(LANDING_LIMIT), |this| !this.worker.is_fetching()).await;
 
+        self.is_draining = true;
         let all = self.held.values().chain(self.lost.iter().map(|(_, held)| held));
         let claims: Vec<_> = all.flat_map(|held| held.claims.iter().cloned()).collect();
         let consumer = self.consumer.clone();
@@ -194,8 +198,9 @@ impl Session {
             // Verdicts go first, since closing tells them only once.
             let is_done = |this: &Self| this.worker.is_calm() && this.is_idle();
             _ = self.serve(sleep(CLOSE_LIMIT / 2), is_done).await;
-            self.held.values().for_each(|held| held.mourn(&consumer, "its member left"));
-            tokio::join!(self.worker.close(), self.hooks.by_ref().for_each(ready));
+            let limit = self.delivery_limit;
+            let late = |acquired| mourn_late(&consumer, &acquired, limit);
+            tokio::join!(self.worker.close(late), self.hooks.by_ref().for_each(ready));
         };
         if timeout(CLOSE_LIMIT, closing).await.is_err() && !self.worker.is_calm() {
             warn!(
@@ -232,6 +237,7 @@ impl Drop for Session {
         self.consumer.commons.suspects.lock().leave(self.id);
         self.consumer.pool.remove_bell(&self.bell);
         self.consumer.sharing.lock().assigned.remove(&self.id);
+        self.held.values().for_each(|held| held.mourn(&self.consumer, "its member left"));
         for held in self.held.values().chain(self.lost.iter().map(|(_, held)| held)) {
             held.end(&self.consumer, Ending::Abandoned);
             held.forget(&self.consumer);

@@ -1,6 +1,7 @@
 //! What a member does unasked: it passes verdicts on, acquires more, and gives back what waits.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
@@ -10,8 +11,8 @@ use tracing::warn;
 use super::Session;
 use super::arrivals::Held;
 use crate::decisions::appetite::{Capacity, appetite};
-use crate::decisions::ward::Turn;
-use crate::runtime::claim::Ending;
+use crate::decisions::ward::{Turn, is_spare};
+use crate::runtime::claim::{Claim, Ending};
 use crate::runtime::drain::GRACE;
 use crate::runtime::gates::Circuit;
 use crate::words::text::Escaped;
@@ -139,7 +140,10 @@ impl Session {
         let consumer = self.consumer.clone();
         let suspects = consumer.commons.suspects.lock().discharge(self.id, |_| true);
         suspects.into_iter().for_each(|(claim, record)| consumer.push(&claim, record));
-        self.release_unstarted(|held| held.deliveries == 1 || held.waiting_room.is_some());
+        let limit = self.delivery_limit;
+        self.release_unstarted(|held| {
+            is_spare(held.deliveries, limit) || held.waiting_room.is_some()
+        });
     }
 
     fn release_unstarted(&mut self, is_it: impl Fn(&Held) -> bool) {
@@ -154,13 +158,19 @@ impl Session {
     pub(super) fn keep_house(&mut self) {
         // A broker that cannot renew cannot keep to a number either, and would only give them back.
         if self.worker.can_renew() {
+            let limit = self.delivery_limit;
             self.release_unstarted(|held| {
-                held.deliveries == 1 && held.waiting_room.is_none() && held.since.elapsed() >= STALE
+                is_spare(held.deliveries, limit)
+                    && held.waiting_room.is_none()
+                    && held.since.elapsed() >= STALE
             });
         }
-        let is_broken =
-            |held: &Held| held.claims.iter().any(|claim| claim.broken.load(Ordering::Relaxed));
-        for (id, held) in self.held.extract_if(.., |_, held| is_broken(held)) {
+        // A worker may have seen a deadline pass in the very moment in which it was renewed.
+        let is_dead = |claim: &Arc<Claim>| {
+            claim.broken.load(Ordering::Relaxed)
+                || (!self.is_draining && claim.is(Ending::Cancelled))
+        };
+        for (id, held) in self.held.extract_if(.., |_, held| held.claims.iter().any(is_dead)) {
             held.end(&self.consumer, Ending::Cancelled);
             self.worker.decide(id, 0..i64::MAX, Verdict::Release);
             self.lost.push((Instant::now(), held));
