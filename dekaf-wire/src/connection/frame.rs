@@ -42,6 +42,7 @@ requests! {
     SaslHandshake: SaslHandshakeRequest => SaslHandshakeResponse,
     ShareAcknowledge: ShareAcknowledgeRequest => ShareAcknowledgeResponse,
     ShareFetch: ShareFetchRequest => ShareFetchResponse,
+    ShareGroupDescribe: ShareGroupDescribeRequest => ShareGroupDescribeResponse,
     ShareGroupHeartbeat: ShareGroupHeartbeatRequest => ShareGroupHeartbeatResponse,
 }
 

@@ -43,6 +43,8 @@ pub struct Connection {
     renew_at: Option<Instant>,
     /// A request failed or was dropped midway, so the stream's next bytes mean nothing.
     spoilt: bool,
+    /// The longest response that it reads.
+    pub(crate) frame_limit: usize,
 }
 
 impl Connection {
@@ -52,9 +54,17 @@ impl Connection {
         connector: Connector,
     ) -> Result<Self, Error> {
         let (versions, correlation, renew_at, spoilt) = Default::default();
-        let address = address.into();
-        let mut connection =
-            Self { stream, address, connector, versions, correlation, renew_at, spoilt };
+        let (address, frame_limit) = (address.into(), connector.config().size_limit);
+        let mut connection = Self {
+            stream,
+            address,
+            connector,
+            versions,
+            correlation,
+            renew_at,
+            spoilt,
+            frame_limit,
+        };
         connection.learn_versions().await?;
         connection.authenticate().await?;
         Ok(connection)
@@ -106,7 +116,7 @@ impl Connection {
         let outgoing = frame::encode(request, version, self.correlation, client)?;
         self.stream.write_all(&outgoing).await.map_err(|error| self.broken(&error))?;
         let length = self.stream.read_u32().await.map_err(|error| self.broken(&error))? as usize;
-        if length > self.connector.config().size_limit {
+        if length > self.frame_limit {
             return Err(Error::Protocol(format!(
                 "{} sends {length} bytes, more than `receive.message.max.bytes`; \
                  or `security.protocol` does not match its listener",

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kafka_protocol::ResponseError::{GroupIdNotFound, NonEmptyGroup};
+use kafka_protocol::ResponseError::{GroupIdNotFound, NonEmptyGroup, UnsupportedVersion};
 use kafka_protocol::messages::alter_share_group_offsets_request::{
     AlterShareGroupOffsetsRequestPartition, AlterShareGroupOffsetsRequestTopic,
 };
@@ -16,7 +16,7 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
 use kafka_protocol::messages::{
     AlterShareGroupOffsetsRequest, DescribeConfigsRequest, DescribeShareGroupOffsetsRequest,
     FindCoordinatorRequest, GroupId, IncrementalAlterConfigsRequest, MetadataRequest,
-    ShareFetchRequest, TopicName,
+    ShareFetchRequest, ShareGroupDescribeRequest, TopicName,
 };
 use kafka_protocol::protocol::StrBytes;
 use tokio::time::{sleep, timeout};
@@ -38,6 +38,11 @@ impl Terms {
     /// After how many deliveries the broker drops a record. Older brokers do not say.
     pub fn delivery_limit(&self) -> Option<u32> {
         self.0.get("share.delivery.count.limit")?.parse().ok()
+    }
+
+    /// How far past a partition's oldest unfinished record the broker hands others out.
+    pub fn most_locks(&self) -> Option<u32> {
+        self.0.get("share.partition.max.record.locks")?.parse().ok()
     }
 
     /// Whether locks may be renewed.
@@ -111,28 +116,38 @@ impl ShareGroup {
         Ok(terms)
     }
 
-    /// Whether the group has begun to read any of `topics`.
+    /// Whether any member has ever joined it, or its offsets have been set.
     ///
     /// # Errors
     /// Why a request failed.
-    pub async fn has_begun(&self, topics: &[String]) -> Result<bool, Error> {
+    pub async fn exists(&self) -> Result<bool, Error> {
+        let request = ShareGroupDescribeRequest::default().with_group_ids(vec![self.id.clone()]);
+        let (response, _) = self.coordinator(&[]).await?.send(&request, 1..=1, AT_ONCE).await?;
+        match response.groups.iter().try_for_each(|group| Error::check(group.error_code)) {
+            Err(Error::Kafka(GroupIdNotFound)) => Ok(false),
+            Err(Error::Kafka(UnsupportedVersion)) => Err(Error::NoShareGroups),
+            checked => checked.map(|()| true),
+        }
+    }
+
+    /// For each partition: an offset below which all has finished, and how many records have
+    /// not. Either is negative where it is not known.
+    ///
+    /// # Errors
+    /// Why a request failed.
+    pub async fn progress(&self) -> Result<BTreeMap<Partition, (i64, i64)>, Error> {
         let group = DescribeShareGroupOffsetsRequestGroup::default()
             .with_group_id(self.id.clone())
             .with_topics(None);
         let request = DescribeShareGroupOffsetsRequest::default().with_groups(vec![group]);
         let (response, _) = self.coordinator(&[]).await?.send(&request, 0..=1, AT_ONCE).await?;
-        for group in response.groups.iter().filter(|one| one.error_code != GroupIdNotFound.code()) {
-            Error::check(group.error_code)?;
-            let own =
-                group.topics.iter().filter(|one| topics.contains(&one.topic_name.to_string()));
-            for partition in own.flat_map(|topic| &topic.partitions) {
-                Error::check(partition.error_code)?;
-                if partition.start_offset >= 0 {
-                    return Ok(true);
-                }
-            }
-        }
-        Ok(false)
+        let topics = response.groups.iter().flat_map(|group| &group.topics);
+        let all = topics.flat_map(|topic| {
+            let name = Arc::<str>::from(topic.topic_name.as_str());
+            let known = topic.partitions.iter().filter(|one| one.error_code == 0);
+            known.map(move |one| ((name.clone(), one.partition_index), (one.start_offset, one.lag)))
+        });
+        Ok(all.collect())
     }
 
     /// Sets where partitions begin. Says false if the group has members, which forbids that.

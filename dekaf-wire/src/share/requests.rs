@@ -147,7 +147,6 @@ impl Machine {
         let number = |size: usize| i32::try_from(size.max(1)).unwrap_or(i32::MAX);
         // A lock counts from the sending, so the wait must be a small part of it.
         let wait = wait.min(self.config.fetch_wait).min(self.lock / 8);
-        // An answer that is too large to take would cost each of its records a delivery.
         let bytes = appetite.bytes.min(self.config.share_max_bytes).min(self.config.size_limit / 2);
         let request = ShareFetchRequest::default()
             .with_group_id(Some(self.group.clone()))

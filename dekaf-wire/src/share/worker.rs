@@ -20,6 +20,10 @@ use crate::connection::{Connection, Connector};
 use crate::error::Error;
 use crate::fetch::unwound;
 
+/// Refusing an answer would cost each of its records a delivery, and in the end skip them. Brokers
+/// take no batch of even half this size by default.
+const LARGEST_ANSWER: usize = 256 << 20;
+
 type Answer = (Arc<str>, Result<(Response, Connection), Error>);
 
 /// A member of a share group. Its owner calls [`send`](Self::send), [`wait`](Self::wait) and
@@ -207,6 +211,7 @@ async fn send(
         Some(connection) => connection,
         None => Box::pin(connector.connect(broker)).await?,
     };
+    connection.frame_limit = connection.frame_limit.max(LARGEST_ANSWER);
     let response = match request {
         Request::Acknowledge(request) => {
             Response::Acknowledge(connection.send(&request, 1..=2, Duration::ZERO).await?.0)

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use tracing::error;
 
-use super::claim::{Claim, Trouble};
+use super::claim::{Claim, Ending, Trouble};
 use super::consumer::Consumer;
+use super::route::Destination;
 use crate::contracts::copy::History;
 use crate::decisions::breaker::Standing;
 use crate::decisions::ladder::Ladder;
@@ -117,6 +118,11 @@ impl Consumer {
     /// Says whether the record has finished.
     pub(super) fn settle(self: &Arc<Self>, item: Item, fate: Fate) -> bool {
         let finished = fate != Fate::Left;
+        if !finished && item.claim.is_last_delivery() && !item.claim.is(Ending::Cancelled) {
+            // There is no next owner to leave it to.
+            self.divert_item(item, Destination::DeadLetter);
+            return false;
+        }
         if finished && item.troubled {
             item.claim.troubles.lock().remove(&item.offset());
         }

@@ -71,6 +71,33 @@ fn the_groups_own_limit_is_heeded() {
 }
 
 #[test]
+fn a_held_record_is_dead_lettered_if_the_limit_is_lowered_to_its_count() {
+    let queue = Queue::new(1);
+    queue.shut_gate(true);
+    queue.send(0, ["wait"]);
+    for is_last in [false, true] {
+        let calls = queue.journal.count("release");
+        let worker = queue.work(&[("kafka.topic.metadata.refresh.interval.ms", "500")]);
+        eventually!(queue.journal.count("release") > calls);
+        if is_last {
+            queue.configure("share.delivery.count.limit", "2");
+            eventually!(queue.logged(&["only 2 times"]));
+        }
+        worker.stop();
+    }
+    assert_eq!(queue.dead(), ["0 delivery_limit"]);
+}
+
+#[test]
+fn a_record_larger_than_the_limit_for_a_response_is_still_delivered() {
+    let queue = Queue::new(1);
+    queue.kafka.configure(&queue.name, "max.message.bytes", "5000000");
+    queue.send(0, ["x".repeat(3_000_000)]);
+    let _worker = queue.work(&[("kafka.receive.message.max.bytes", "2000000")]);
+    eventually!(queue.journal.count("accept") == 1);
+}
+
+#[test]
 fn a_corrupt_batch_is_held_and_not_skipped() {
     let queue = Queue::with_locks_of(1, 2_000);
     (0..2).for_each(|_| queue.send(0, ["ok ok ok"]));

@@ -33,6 +33,36 @@ fn start_applies_once_and_not_to_later_partitions_or_retries() {
 }
 
 #[test]
+fn start_skips_nothing_of_a_topic_that_appeared_later_even_if_it_was_idle() {
+    let queue = Queue::new(0);
+    let worker = queue.work(&[("start", "latest")]);
+    eventually!(queue.logged(&["waiting for topic"]));
+    queue.kafka.create(&queue.name, 1, &[]);
+    worker.ready().stop();
+    queue.send(0, ["ok"; 3]);
+    let _worker = queue.work(&[("start", "latest")]);
+    eventually!(queue.journal.count("accept") == 3);
+}
+
+#[test]
+fn a_partition_that_stands_still_at_its_limit_of_locks_is_named() {
+    let queue = Queue::new(1);
+    queue.send(0, ["heed"]);
+    let holder = queue.hire(&[("concurrency", "1")]);
+    eventually!(queue.journal.count("begin") == 1);
+    let worker = queue.work(&[]).ready();
+    queue.kafka.send_with(
+        &[("batch.num.messages", "100")],
+        &queue.name,
+        vec![Message::to(0, "ok"); 3_000],
+    );
+    eventually!(120, queue.logged(&["cannot go on with", "more than 2000 offsets past 0"]));
+    assert!(worker.status().degraded && queue.journal.count("accept") < 3_000);
+    drop(holder);
+    eventually!(!worker.status().degraded);
+}
+
+#[test]
 fn dekaf_and_java_split_one_groups_work() {
     let queue = Queue::new(1);
     let worker = queue.work(&[("concurrency", "2")]).ready();

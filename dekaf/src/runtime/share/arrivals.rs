@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use dekaf_wire::share::{Acquired, LeaseId, Loss, ShareEvent, Terms, Verdict};
@@ -18,6 +19,7 @@ use crate::decisions::checkpoint::Checkpoint;
 use crate::decisions::ward::{Standing, Ward, is_spare};
 use crate::runtime::claim::{Claim, Ending, Role};
 use crate::runtime::consumer::Consumer;
+use crate::runtime::item::Item;
 use crate::runtime::route::Destination;
 use crate::runtime::tier::{Arrival, is_due};
 use crate::words::error::Error;
@@ -27,7 +29,9 @@ use crate::words::run::{Run, Slice};
 use crate::words::text::Escaped;
 use crate::words::topic::{Position, TopicPartition, list};
 
+/// Kafka's defaults, for brokers that do not tell their own.
 const USUAL_DELIVERY_LIMIT: u32 = 5;
+const USUAL_LOCKS: u32 = 2_000;
 
 /// Ordered by group, partition and offset.
 pub(in crate::runtime) type Suspects = Ward<(Arc<str>, TopicPartition, i64), (Arc<Claim>, Slice)>;
@@ -68,7 +72,7 @@ impl Held {
         let unfinished = self.claims.iter().filter_map(|claim| consumer.pool.oldest(claim));
         let places = unfinished.map(|offset| format!("@{offset}"));
         let places = places.chain(self.flaw.iter().map(|flaw| format!(" ({})", Escaped(flaw))));
-        for place in places.filter(|_| self.lease.is_last) {
+        for place in places.filter(|_| self.lease.is_last()) {
             mourn(consumer, format_args!("{}{place}", self.partition), &why);
         }
     }
@@ -122,6 +126,12 @@ impl Session {
         let configured = self.consumer.settings.share.details().delivery_limit;
         let limit = terms.delivery_limit().into_iter().chain(configured).min();
         let limit = limit.unwrap_or(USUAL_DELIVERY_LIMIT);
+        self.most_locks = terms.most_locks().unwrap_or(USUAL_LOCKS);
+        for Held { lease, deliveries, .. } in self.held.values() {
+            lease
+                .is_last
+                .store(Standing::of(*deliveries, limit) == Standing::Last, Ordering::Relaxed);
+        }
         if std::mem::replace(&mut self.delivery_limit, limit) != limit && limit < 4 {
             warn!(
                 consumer = self.consumer.name(),
@@ -157,7 +167,12 @@ impl Session {
             acquired;
         let partition = TopicPartition::new(topic, at);
         let is_last = Standing::of(deliveries, self.delivery_limit) == Standing::Last;
-        let lease = Lease { id, deadline: deadline.into(), outbox: self.outbox.clone(), is_last };
+        let lease = Lease {
+            id,
+            deadline: deadline.into(),
+            outbox: self.outbox.clone(),
+            is_last: is_last.into(),
+        };
         let flaw = records.as_ref().err().map(ToString::to_string);
         // Records that wait until they are due must not use up the sources' room.
         let tier = self.roles.get(partition.topic()).and_then(|role| role.tier);
@@ -274,7 +289,16 @@ impl Consumer {
     /// Copies a record without a call, since the broker would drop it soon.
     fn divert(self: &Arc<Self>, claim: Arc<Claim>, record: Slice, destination: Destination) {
         self.pool.lock().lanes.push_detached(claim.id, record.clone());
-        let Some(mut item) = self.item(claim, record) else { return };
+        if let Some(item) = self.item(claim, record) {
+            self.divert_item(item, destination);
+        }
+    }
+
+    pub(in crate::runtime) fn divert_item(
+        self: &Arc<Self>,
+        mut item: Item,
+        destination: Destination,
+    ) {
         let times = item.record().delivery_count();
         let cause = format!("it was delivered {times} times and never settled");
         // No call has failed, so none is counted.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use dekaf_wire::Error as WireError;
 use dekaf_wire::share::{ShareGroup, Terms};
 use tokio::time::{Instant, sleep};
-use tracing::{info, warn};
+use tracing::info;
 
 use crate::clients::rdkafka::Member;
 use crate::contracts::config::settings::Start;
@@ -54,7 +54,7 @@ impl Consumer {
     async fn begin(&self, group: &ShareGroup, plan: &Plan) -> Result<(), Error> {
         let (start, sources) = (self.settings.start, &plan.first_sources);
         let failed = |error| failure(&error).within("cannot set where the share group begins");
-        if sources.is_empty() || insist(|| group.has_begun(sources)).await.map_err(failed)? {
+        if sources.is_empty() || insist(|| group.exists()).await.map_err(failed)? {
             return Ok(());
         }
         let known = plan.topics.iter().filter(|(topic, _)| sources.contains(topic));
@@ -66,13 +66,9 @@ impl Consumer {
         let offsets = client.offsets_of(start, all.collect()).await?.into_iter();
         let offsets: Vec<_> =
             offsets.map(|(at, offset)| ((at.topic, at.partition), offset)).collect();
+        // If it has members by now, one of them has done this.
         if insist(|| group.begin_at(&offsets)).await.map_err(failed)? {
             info!(consumer = self.name(), "the group is new, and begins at {start}");
-        } else if !insist(|| group.has_begun(sources)).await.map_err(failed)? {
-            warn!(
-                consumer = self.name(),
-                "the share group has members already, so `start` cannot be set; it begins at the earliest record"
-            );
         }
         Ok(())
     }

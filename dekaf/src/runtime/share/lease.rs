@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use dekaf_wire::share::{LeaseId, Verdict};
@@ -19,8 +20,14 @@ pub(in crate::runtime) struct Lease {
     pub(super) id: LeaseId,
     pub(super) deadline: Mutex<Instant>,
     pub(super) outbox: Outbox,
-    /// The broker drops whatever is released of it.
-    pub is_last: bool,
+    pub(super) is_last: AtomicBool,
+}
+
+impl Lease {
+    /// Whether the broker drops whatever is released of it. The group's limit can change.
+    pub(super) fn is_last(&self) -> bool {
+        self.is_last.load(Ordering::Relaxed)
+    }
 }
 
 impl Claim {
@@ -41,7 +48,7 @@ impl Claim {
     }
 
     pub(in crate::runtime) fn is_last_delivery(&self) -> bool {
-        self.lease.as_ref().is_some_and(|lease| lease.is_last)
+        self.lease.as_ref().is_some_and(|lease| lease.is_last())
     }
 
     /// For a log line about one of its records that waits.

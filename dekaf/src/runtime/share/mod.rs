@@ -4,6 +4,7 @@
 mod arrivals;
 mod joining;
 pub(super) mod lease;
+mod standstill;
 mod turns;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,7 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use dekaf_wire::share::{LeaseId, Worker};
+use dekaf_wire::share::{LeaseId, ShareGroup, Worker};
 use futures_util::StreamExt;
 use futures_util::stream::{FuturesOrdered, FuturesUnordered};
 use tokio::sync::{Notify, watch};
@@ -24,6 +25,7 @@ use tracing::warn;
 pub(super) use self::arrivals::Suspects;
 use self::arrivals::{Held, mourn_late};
 use self::lease::Outbox;
+use self::standstill::Standstills;
 use super::claim::{Ending, Role};
 use super::consumer::Consumer;
 use super::plan::Plan;
@@ -44,6 +46,7 @@ const CLOSE_LIMIT: Duration = Duration::from_secs(5);
 struct Session {
     id: MemberId,
     consumer: Arc<Consumer>,
+    group: ShareGroup,
     worker: Worker,
     plans: watch::Receiver<Option<Plan>>,
     /// Kept after a topic has left the plan, since records of it may still arrive.
@@ -58,6 +61,11 @@ struct Session {
     bell: Arc<Notify>,
     account: Arc<Account>,
     delivery_limit: u32,
+    most_locks: u32,
+    /// Whether it has had room, and no record, since the last look for standstills.
+    is_starving: bool,
+    next_look: BoxFuture<'static, Standstills>,
+    standstills: Standstills,
     /// Hooks, which run one after another and before anything more is acquired.
     hooks: FuturesOrdered<BoxFuture<'static, ()>>,
     /// Each ends when its lease's records are all due.
@@ -114,7 +122,8 @@ impl Session {
         let (pace, record_bytes, lingering, vigils, complaints) = Default::default();
         let mut session = Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            worker: Worker::new(group, terms.clone(), renew_every),
+            worker: Worker::new(group.clone(), terms.clone(), renew_every),
+            group,
             bell: consumer.pool.add_bell(),
             account: consumer.pool.open_account(None),
             consumer,
@@ -125,6 +134,10 @@ impl Session {
             lost,
             outbox,
             delivery_limit: 0,
+            most_locks: 0,
+            is_starving: true,
+            next_look: Box::pin(ready(Standstills::new())),
+            standstills: Standstills::new(),
             hooks,
             waiting_rooms,
             began: Instant::now(),
@@ -166,6 +179,7 @@ impl Session {
                 Ok(()) = self.plans.changed(), if !self.is_leaving => self.follow_plan(),
                 Some(()) = self.hooks.next() => {}
                 Some(lease) = self.waiting_rooms.next() => self.end_wait(lease),
+                found = &mut self.next_look => self.look_again(found),
                 _ = ticks.tick() => self.keep_house(),
             }
             self.worker.events().into_iter().try_for_each(|event| self.on_event(event))?;
@@ -176,6 +190,17 @@ impl Session {
         let Plan { topics, .. } = self.plans.borrow_and_update().clone().unwrap_or_default();
         self.worker.subscribe(topics.keys().cloned().collect());
         self.roles.extend(topics.into_iter().map(|(name, (role, _))| (name, role)));
+    }
+
+    fn look_again(&mut self, found: Standstills) {
+        let is_starving = std::mem::replace(&mut self.is_starving, true)
+            && !self.consumer.settings.connection.is_embedded();
+        let (consumer, group, most_locks) =
+            (self.consumer.clone(), self.group.clone(), self.most_locks.into());
+        self.standstills = if is_starving { found } else { Standstills::new() };
+        let former = self.standstills.clone();
+        self.next_look =
+            Box::pin(standstill::look(consumer, group, former, most_locks, is_starving));
     }
 
     /// Finishes what runs, and releases the rest.

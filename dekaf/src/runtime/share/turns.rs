@@ -42,6 +42,7 @@ impl Session {
         let is_waiting = !self.is_ward_open(now) || !self.lost.is_empty();
         let is_hungry = !is_waiting && !self.is_leaving && self.hooks.is_empty();
         let appetite = if is_hungry { self.appetite(lately) } else { Appetite::default() };
+        self.is_starving &= !self.consumer.pool.is_paused() && self.held.is_empty();
         self.takes_whole_batches = appetite.records > 0 && !appetite.is_exact;
 
         // What lies behind a record that is not due or cannot be read would only wait too.
@@ -102,7 +103,7 @@ impl Session {
     fn is_ward_open(&mut self, now: Instant) -> bool {
         let consumer = &self.consumer;
         let is_calm = || {
-            let is_copying = |held: &Held| held.lease.is_last && !held.is_idle(consumer);
+            let is_copying = |held: &Held| held.lease.is_last() && !held.is_idle(consumer);
             let has_no_calls = consumer.pool.lock().free == consumer.settings.concurrency;
             has_no_calls
                 && !self.held.values().any(is_copying)
@@ -179,7 +180,18 @@ impl Session {
         self.vigils.watch(&self.consumer, claims.map(|claim| &**claim));
 
         let flaw = |held: &Held| Some(format!("{}: {}", held.partition, held.flaw.as_ref()?));
-        let trouble = self.held.values().find_map(flaw).or_else(|| self.worker.trouble());
+        let mut own = self
+            .standstills
+            .iter()
+            .filter(|(at, _)| self.is_starving && self.assigned.contains(at));
+        let standstill = own.find(|(_, (_, is_unmoved))| *is_unmoved).map(|(partition, (start, _))| {
+            format!(
+                "{partition}: the broker hands out nothing more than {} offsets past {start}, where a member holds a record or a long aborted transaction begins",
+                self.most_locks
+            )
+        });
+        let trouble =
+            self.held.values().find_map(flaw).or_else(|| self.worker.trouble()).or(standstill);
         self.set_stalled(trouble.is_some());
         if let Some(trouble) = trouble.filter(|_| !self.is_leaving) {
             self.complain(format!("cannot go on with {}", Escaped(trouble)), REMIND_EVERY);
