@@ -17,10 +17,12 @@ async fn every_odd_consumer_registers_and_is_configured_well() {
         "inner",
         "loop",
         "named",
+        "not_shared",
         "off",
         "old",
         "patterns",
         "shadowed",
+        "shared",
     ];
     assert_eq!(names, expected);
     harness.handle().ready().await.unwrap();

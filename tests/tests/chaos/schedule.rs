@@ -183,9 +183,9 @@ fn inflict(
         Fault::MoveLeaders => {
             let election = ["--election-type", "preferred", "--all-topic-partitions"];
             cluster.kafka.tool("org.apache.kafka.tools.LeaderElectionCommand", &election);
-            // Locks live in the leader's memory.
+            // Locks live in the leader's memory. Brokers act on the election after the tool ends.
             let sharing = teams.iter_mut().filter(|team| team.plan.protocol == "share");
-            sharing.for_each(|team| team.incidents.push(incident(None, now() - began + 1_000_000)));
+            sharing.for_each(|team| team.incidents.push(incident(None, now() - began + OUTAGE)));
         }
     }
     None
