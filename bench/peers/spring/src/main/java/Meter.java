@@ -12,6 +12,9 @@ final class Meter {
     private long left = 1;
     /** Keeps the handler's work from being optimised away. */
     private long sink;
+    /** The collector may move two threads' meters together. This keeps them off one cache line. */
+    @SuppressWarnings("unused")
+    private long pad0, pad1, pad2, pad3, pad4, pad5, pad6, pad7;
 
     private Meter() {}
 

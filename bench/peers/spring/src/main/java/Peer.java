@@ -11,6 +11,8 @@ import org.springframework.kafka.annotation.KafkaListener;
 import org.springframework.kafka.config.ConcurrentKafkaListenerContainerFactory;
 import org.springframework.kafka.core.DefaultKafkaConsumerFactory;
 import org.springframework.kafka.listener.ContainerProperties.AckMode;
+import tools.jackson.core.json.JsonFactory;
+import tools.jackson.core.util.JsonRecyclerPools;
 import tools.jackson.databind.ObjectReader;
 import tools.jackson.databind.json.JsonMapper;
 
@@ -74,7 +76,10 @@ public final class Peer {
 
     /** What the JSON workloads decode. */
     public record Order(long id, long cents, String customer, String note) {
-        private static final ObjectReader READER = new JsonMapper().readerFor(Order.class);
+        // Jackson's default pool of buffers is shared, and the threads would contend for it.
+        private static final JsonFactory FACTORY =
+                JsonFactory.builder().recyclerPool(JsonRecyclerPools.threadLocalPool()).build();
+        private static final ObjectReader READER = new JsonMapper(FACTORY).readerFor(Order.class);
     }
 
     // Listeners take `ConsumerRecord`, which spares them Spring's conversion to a `Message`.
