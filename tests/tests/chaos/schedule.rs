@@ -14,6 +14,9 @@ use crate::team::Team;
 const PAUSE: Duration = Duration::from_millis(1_800);
 /// Longer than the session timeout.
 const OUTAGE: u64 = 8_000_000;
+/// The `max.poll.interval.ms` of KIP-848 members. librdkafka misses an assignment that answers a
+/// timed-out heartbeat, and its member is fenced after this long.
+const FENCING: u64 = 15_000_000;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -177,7 +180,10 @@ fn inflict(
         Fault::KillBroker => {
             // The first broker is also the only controller.
             cluster.kafka.kill(1 + chance % 2);
-            teams.iter_mut().for_each(|team| team.incidents.push(incident(None, OUTAGE)));
+            for team in teams {
+                let fencing = if team.plan.protocol == "kip-848" { FENCING } else { 0 };
+                team.incidents.push(incident(None, OUTAGE + fencing));
+            }
             return Some((began + 5_000_000, Cure::Revive(1 + chance % 2)));
         }
         Fault::MoveLeaders => {

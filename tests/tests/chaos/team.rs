@@ -80,7 +80,10 @@ impl Team {
             ),
             "cooperative" => settings.extend(classic),
             "share" => settings.extend([("share", "true"), ("fetcher", "auto")]),
-            _ => settings.push(("kafka.group.protocol", "consumer")),
+            _ => settings.extend([
+                ("kafka.group.protocol", "consumer"),
+                ("kafka.max.poll.interval.ms", "15000"),
+            ]),
         }
         let proxied = !self.members.iter().any(|member| member.proxied);
         settings.extend(proxied.then_some(("brokers", self.proxy_address.as_str())));
