@@ -60,7 +60,7 @@ fn implementation(signature: &Signature, marker: &Ident) -> TokenStream {
     let shapes = probes.iter().map(|probe| quote!(#probe::SHAPE));
     let shapes = quote!(&[#(#shapes),*]);
     let placements = signature.arguments.iter().enumerate().map(|(at, argument)| {
-        let message = "beside a `Batch` there is room only for `State`, `Cancel` and scopes; \
+        let message = "beside a `Batch` there is room only for `State`, `Cancel`, `Producer` and scopes; \
                        move this inside it, as in `Batch<(Key<&str>, Json<T>)>`";
         assertion(
             argument.ty.span(),
@@ -68,6 +68,7 @@ fn implementation(signature: &Signature, marker: &Ident) -> TokenStream {
             message,
         )
     });
+    let replies = signature.replies.then(|| quote!(::dekaf::__private::replies(_needs);));
     let (context, call) = (local("context", 0), call(signature));
     quote! {
         #[allow(unused_imports)]
@@ -82,6 +83,7 @@ fn implementation(signature: &Signature, marker: &Ident) -> TokenStream {
 
             fn needs(_needs: &mut ::dekaf::Needs) {
                 #(#probes::needs(_needs);)*
+                #replies
             }
 
             #[inline]

@@ -85,7 +85,7 @@ impl Options {
                 let message = format!("`{key}` is not supported by this version of dekaf");
                 return Err(Error::new(setting.span, message));
             }
-            (Kind::Group(group), Body::List(list)) => {
+            (Kind::Group(group) | Kind::TopicOr(group), Body::List(list)) => {
                 self.set_if(group.switch, &key);
                 return self.group(&format!("{key}."), group, list, setting.span);
             }
@@ -121,6 +121,7 @@ impl Options {
         Ok(Lowered::Value(match (&spec.kind, literal, value) {
             (_, Some(Lit::Bool(flag)), _) if can_be_off && !flag.value => quote!(false),
             (Kind::Text(check), Some(Lit::Str(_)) | None, _) => text(value, *check)?,
+            (Kind::TopicOr(_), Some(Lit::Str(_)) | None, _) => text(value, literals::topic)?,
             (Kind::Literal(check), Some(Lit::Str(_)), _) => text(value, *check)?,
             (Kind::Topics, _, Expr::Array(topics)) if !topics.elems.is_empty() => {
                 let topics = topics.elems.iter().map(|topic| text(topic, literals::topic));

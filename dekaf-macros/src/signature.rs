@@ -12,6 +12,8 @@ pub(crate) struct Signature {
     pub arguments: Vec<Argument>,
     /// Where to report a wrong return type.
     pub output: Span,
+    /// Whether the return type names a `Reply`.
+    pub replies: bool,
 }
 
 pub(crate) struct Argument {
@@ -68,12 +70,17 @@ pub(crate) fn read(function: &ItemFn) -> Result<Signature> {
         }
         _ => signature.ident.span(),
     };
+    let mut replies = NamesReply(false);
+    replies.visit_return_type(&signature.output);
 
     let all = mistakes.0.into_iter().reduce(|mut all, next| {
         all.combine(next);
         all
     });
-    all.map_or(Ok(Signature { name: signature.ident.clone(), arguments, output }), Err)
+    all.map_or(
+        Ok(Signature { name: signature.ident.clone(), arguments, output, replies: replies.0 }),
+        Err,
+    )
 }
 
 fn ungroup(ty: Type) -> Type {
@@ -104,5 +111,15 @@ impl VisitMut for Elide {
         if self.0.contains(&lifetime.ident) {
             *lifetime = Lifetime::new("'_", lifetime.span());
         }
+    }
+}
+
+/// Under another name, a `Reply` without a `reply_to` is found only when it is returned.
+struct NamesReply(bool);
+
+impl Visit<'_> for NamesReply {
+    fn visit_path_segment(&mut self, segment: &syn::PathSegment) {
+        self.0 |= segment.ident == "Reply" && !segment.arguments.is_none();
+        syn::visit::visit_path_segment(self, segment);
     }
 }

@@ -25,6 +25,8 @@ pub(crate) enum Kind {
     /// One of these words, or a hook.
     Disposition(&'static [&'static str]),
     Group(Group),
+    /// A topic, or in its place this group.
+    TopicOr(Group),
     /// Read together with its neighbours in the group.
     Paired,
     Properties,
@@ -78,7 +80,7 @@ pub(crate) const CONSUMER: Group = Group {
         spec("auto_start", Kind::Flag, "auto_start = false"),
         spec("shutdown", Kind::Group(SHUTDOWN), r#"shutdown(timeout = "60s")"#),
         spec("kafka", Kind::Properties, r#"kafka("fetch.min.bytes" = "1")"#),
-        spec("reply_to", Kind::Unsupported, ""),
+        spec("reply_to", Kind::TopicOr(REPLY_TO), r#"reply_to = "receipts""#),
         spec("transactional", Kind::Unsupported, ""),
     ],
     switch: false,
@@ -87,6 +89,15 @@ pub(crate) const CONSUMER: Group = Group {
 };
 
 const DISPOSITIONS: &[&str] = &["retry", "stop", "stop_consumer", "discard"];
+
+const REPLY_TO: Group = Group {
+    members: &[
+        spec("header", Kind::Flag, "header"),
+        spec("allow", Kind::Text(literals::pattern), r#"allow = "replies-.*""#),
+    ],
+    required: &[&["header"], &["allow"]],
+    ..PLAIN
+};
 
 const SHARE: Group = Group {
     members: &[

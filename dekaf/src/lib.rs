@@ -27,6 +27,7 @@
 //!
 //! - [`consumer`] lists the options, and [`run()`] starts the service.
 //! - Arguments implement [`FromRecord`], [`Decode`] or [`Scope`]. Answers are [`Ack`]s.
+//! - A [`Producer`] publishes, and a [`Reply`] answers a request.
 //! - [`testing`] runs consumers on an embedded broker, with delays skipped.
 //!
 //! # Features
@@ -61,6 +62,10 @@ pub use contracts::layer::{BoxFuture, Call, Layer};
 pub use contracts::oauth::OAuthToken;
 #[cfg(feature = "postgres")]
 pub use contracts::postgres;
+pub use contracts::publish::encode::Encode;
+pub use contracts::publish::message::{Message, Receipt};
+pub use contracts::publish::producer::{Delivery, Producer};
+pub use contracts::publish::reply::Reply;
 pub use contracts::scope::Scope;
 pub use contracts::status::{ConsumerStatus, Counts, PartitionStatus, Phase, Status};
 #[doc = include_str!("consumer.md")]
@@ -80,7 +85,8 @@ pub use words::topic::TopicPartition;
 /// What handlers, hooks and extractors are written with.
 pub mod prelude {
     pub use crate::{
-        Ack, Batch, BoxError, Cancel, Context, Decode, Disposition, Failure, FromRecord, Json, Key,
-        Needs, Options, Outcome, Rebalance, Record, Rejection, Scope, State, consumer,
+        Ack, Batch, BoxError, Cancel, Context, Decode, Disposition, Encode, Failure, FromRecord,
+        Json, Key, Message, Needs, Options, Outcome, Producer, Rebalance, Record, Rejection, Reply,
+        Scope, State, consumer,
     };
 }

@@ -24,6 +24,11 @@ pub const fn flag(value: bool) -> bool {
     value
 }
 
+/// Notes that the handler's return type names `Reply`.
+pub fn replies(needs: &mut Needs) {
+    needs.replies = true;
+}
+
 pub fn topics(names: &[&str]) -> Value {
     names.iter().collect()
 }

@@ -98,6 +98,24 @@ pub async fn obey_batch(
     answers
 }
 
+/// Sends the record on to `{topic}.out` unless it says `quiet`, and then obeys it. The header
+/// `from` has its partition and offset.
+#[dekaf::handler]
+pub async fn forward(
+    order: &str,
+    record: Record<'_>,
+    journal: State<Journal>,
+    cancel: Cancel,
+    producer: Producer,
+) -> Ack {
+    if order != "quiet" {
+        let from = format!("{} {}", record.partition(), record.offset());
+        let message = Message::new(format!("{}.out", record.topic()), order).key(record.key());
+        producer.send(message.header("from", from));
+    }
+    obey(order, record, journal, cancel).await
+}
+
 /// Accepts at once and does the work later, which is what committing early comes to.
 #[dekaf::handler]
 pub async fn hasty(record: Record<'_>, journal: State<Journal>) {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::publish::producer::Producer;
 use crate::words::record::Record;
 
 /// A value that was given to [`Run::state`](crate::Run::state), shared by all calls.
@@ -115,16 +116,20 @@ impl std::error::Error for MissingState {}
 
 /// The state that a consumer's arguments will ask for, so that start-up can check it.
 #[derive(Clone, Debug, Default)]
-pub struct Needs(Vec<(TypeId, &'static str)>);
+pub struct Needs {
+    states: Vec<(TypeId, &'static str)>,
+    pub(crate) publishes: bool,
+    pub(crate) replies: bool,
+}
 
 impl Needs {
     /// Makes start-up fail unless a `T` was given to [`Run::state`](crate::Run::state).
     pub fn state<T: 'static>(&mut self) {
-        self.0.push((TypeId::of::<T>(), type_name::<T>()));
+        self.states.push((TypeId::of::<T>(), type_name::<T>()));
     }
 
     pub(crate) fn check(&self, states: &States) -> Result<(), MissingState> {
-        let missing = self.0.iter().find(|(id, _)| states.find(*id).is_none());
+        let missing = self.states.iter().find(|(id, _)| states.find(*id).is_none());
         missing.map_or(Ok(()), |(_, name)| Err(MissingState(name)))
     }
 }
@@ -135,6 +140,10 @@ pub(crate) struct Surroundings<'r> {
     pub states: &'r States,
     pub cancel: &'r CancellationToken,
     pub deadline: Option<Instant>,
+    /// The call's own, if its consumer publishes.
+    pub producer: Option<&'r Producer>,
+    /// Whether its consumer has a `reply_to`.
+    pub replies: bool,
 }
 
 /// The call that an extractor, a decoder or a scope is working for.

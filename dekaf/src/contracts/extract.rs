@@ -69,7 +69,7 @@ pub enum Shape {
     message = "`{Self}` cannot be an argument of a consumer",
     label = "dekaf cannot make this from a record",
     note = "take the value as `&[u8]`, `&str`, `String` or `Json<T>`, and shared values as `State<T>`",
-    note = "or take `Key<T>`, `Record<'_>`, `Cancel`, `Batch<T>`, or your own `Decode` or `FromRecord`"
+    note = "or take `Key<T>`, `Record<'_>`, `Cancel`, `Producer`, `Batch<T>`, or your own `Decode` or `FromRecord`"
 )]
 pub trait FromRecord<'r>: Sized + Send {
     #[doc(hidden)]

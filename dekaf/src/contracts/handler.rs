@@ -29,34 +29,36 @@ pub trait Handler: 'static {
     fn call<'r>(context: Context<'r>) -> impl Future<Output = Outcome> + Send + 'r;
 }
 
-/// What a handler may return: `()`, [`Ack`], `Vec<Ack>` for a batch, or a `Result` of one.
+/// What a handler may return: `()`, [`Ack`], `Vec<Ack>` for a batch, a [`Reply`](crate::Reply)
+/// (also in an `Option` or a `Vec`), or a `Result` of one.
 #[diagnostic::on_unimplemented(
     message = "a consumer cannot return `{Self}`",
     label = "dekaf cannot tell from this what became of the record",
-    note = "return `()`, `Ack`, `Vec<Ack>` for a batch, or a `Result` of one of them",
+    note = "return `()`, `Ack`, `Reply<T>`, `Vec<Ack>` for a batch, or a `Result` of one of them",
     note = "the error of a `Result` must convert to `Box<dyn Error + Send + Sync>`"
 )]
 pub trait IntoOutcome {
     #[doc(hidden)]
-    fn into_outcome(self, records: usize) -> Outcome;
+    fn into_outcome(self, context: Context<'_>) -> Outcome;
 }
 
 impl IntoOutcome for () {
     #[inline]
-    fn into_outcome(self, _: usize) -> Outcome {
+    fn into_outcome(self, _: Context<'_>) -> Outcome {
         Outcome::Accepted
     }
 }
 
 impl IntoOutcome for Ack {
     #[inline]
-    fn into_outcome(self, _: usize) -> Outcome {
+    fn into_outcome(self, _: Context<'_>) -> Outcome {
         self.into()
     }
 }
 
 impl IntoOutcome for Vec<Ack> {
-    fn into_outcome(self, records: usize) -> Outcome {
+    fn into_outcome(self, context: Context<'_>) -> Outcome {
+        let records = context.records.len();
         if self.len() == records && self.iter().all(|ack| matches!(ack, Ack::Accept)) {
             return Outcome::Accepted;
         }
@@ -67,8 +69,8 @@ impl IntoOutcome for Vec<Ack> {
 #[diagnostic::do_not_recommend]
 impl<T: IntoOutcome, E: Into<BoxError> + 'static> IntoOutcome for Result<T, E> {
     #[inline]
-    fn into_outcome(self, records: usize) -> Outcome {
-        self.map_or_else(failed, |answer| answer.into_outcome(records))
+    fn into_outcome(self, context: Context<'_>) -> Outcome {
+        self.map_or_else(failed, |answer| answer.into_outcome(context))
     }
 }
 
@@ -154,7 +156,7 @@ pub fn sendable<F: Future + Send>(call: F) -> impl Future<Output = F::Output> + 
 /// Reads the function's answer.
 #[inline]
 pub fn answer<T: IntoOutcome>(context: Context<'_>, returned: T) -> Result<Outcome, Rejection> {
-    Ok(returned.into_outcome(context.records.len()))
+    Ok(returned.into_outcome(context))
 }
 
 /// Runs an attempt, turning a panic or a passed deadline into a failure.

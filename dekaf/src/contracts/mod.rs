@@ -14,6 +14,7 @@ pub(crate) mod layer;
 pub(crate) mod oauth;
 #[cfg(feature = "postgres")]
 pub mod postgres;
+pub(crate) mod publish;
 pub(crate) mod registry;
 pub(crate) mod scope;
 pub(crate) mod status;

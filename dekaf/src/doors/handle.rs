@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use super::testing::Broker;
 use crate::contracts::config::unknown_consumer;
+use crate::contracts::publish::producer::Producer;
 use crate::contracts::status::Status;
 use crate::runtime::consumer::Consumer;
 use crate::runtime::service::Service;
@@ -86,6 +87,26 @@ impl Handle {
         let embedded =
             self.0.consumers.iter().find(|consumer| consumer.settings.connection.is_embedded())?;
         Some(Broker { cluster: embedded.cluster.clone(), service: self.0.clone() })
+    }
+
+    /// A producer for the service's cluster. A shutdown waits for what it has sent.
+    ///
+    /// # Errors
+    /// If the consumers have different brokers; [`producer_of`](Self::producer_of) then says which.
+    pub fn producer(&self) -> Result<Producer, Error> {
+        let brokers = |consumer: &Consumer| consumer.settings.connection.brokers.clone();
+        let first = &self.0.consumers[0];
+        if self.0.consumers.iter().any(|other| brokers(other) != brokers(first)) {
+            return Err(Error::config(
+                "the consumers have different brokers; use `producer_of(name)`",
+            ));
+        }
+        Ok(Producer::new(first.outlet.clone()))
+    }
+
+    /// A producer with the brokers and the client properties of this consumer.
+    pub fn producer_of(&self, name: &str) -> Result<Producer, Error> {
+        Ok(Producer::new(self.consumer(name)?.outlet.clone()))
     }
 
     pub(super) fn consumer(&self, name: &str) -> Result<&Arc<Consumer>, Error> {

@@ -10,6 +10,7 @@ use futures_util::future::select_all;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use super::outputs::Unconfirmed;
 use super::share::lease::Lease;
 use crate::decisions::lanes::ClaimId;
 use crate::words::topic::TopicPartition;
@@ -58,6 +59,7 @@ pub(super) struct Claim {
     /// A worker died with some of its records, which only a new claim can bring back.
     pub broken: AtomicBool,
     pub troubles: Mutex<BTreeMap<i64, Trouble>>,
+    pub unconfirmed: Mutex<Unconfirmed>,
     endings: [CancellationToken; 4],
 }
 
@@ -72,7 +74,8 @@ impl Claim {
         let cancelled = abandoned.child_token();
         let halted = cancelled.child_token();
         let endings = [halted.child_token(), halted, cancelled, abandoned];
-        let (progress, interrupt, overdue, stalled, broken, troubles) = Default::default();
+        let (progress, interrupt, overdue, stalled, broken, troubles, unconfirmed) =
+            Default::default();
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         Arc::new(Self {
             id,
@@ -85,6 +88,7 @@ impl Claim {
             stalled,
             broken,
             troubles,
+            unconfirmed,
             endings,
         })
     }

@@ -10,6 +10,7 @@ use tokio::sync::{Notify, watch};
 
 use super::fetchers::Fetching;
 use super::gates::Circuit;
+use super::outlet::Outlet;
 use super::pool::Pool;
 use super::service::Commons;
 use super::share::Sharing;
@@ -36,6 +37,7 @@ pub(crate) struct Consumer {
     pub duty: watch::Sender<Duty>,
     /// Asks for a fresh look at the topics.
     pub replan: Notify,
+    pub outlet: Arc<Outlet>,
     pub sharing: Mutex<Sharing>,
     pub(super) commons: Arc<Commons>,
     pub(super) pool: Pool,
@@ -45,6 +47,8 @@ pub(crate) struct Consumer {
     pub(super) idempotency: Option<(KeyFunction, Arc<dyn AnyStore>)>,
     /// Whether nothing has to happen around a call, so that the hot path may be used.
     pub(super) plain: bool,
+    /// Whether its calls get a producer.
+    pub(super) publishes: bool,
     /// How many of its instances are in the group.
     pub(super) joined: AtomicUsize,
     pub(super) has_all_topics: AtomicBool,
@@ -65,6 +69,11 @@ impl Consumer {
         let mut needs = settings.functions.needs.clone();
         (settings.handler.needs)(&mut needs);
         needs.check(&commons.states).map_err(missing)?;
+        if needs.replies && settings.reply_to.is_none() {
+            let text = format!("{} returns a `Reply`, so it needs a `reply_to`", settings.title());
+            return Err(Error::config(text));
+        }
+        let publishes = needs.publishes || settings.reply_to.is_some();
         let idempotency = settings.idempotent.get().and(settings.functions.idempotency.as_ref());
         let idempotency = idempotency.map(|(key, find)| Ok((key.clone(), find(&commons.states)?)));
         let idempotency = idempotency.transpose().map_err(missing)?;
@@ -72,7 +81,10 @@ impl Consumer {
         let circuit = settings.breaker.get().copied().map(Circuit::new);
         let rate = settings.rate_limit.map(|interval| Mutex::new(Rate::new(interval)));
         Ok(Arc::new(Self {
+            publishes,
+            outlet: Outlet::new(cluster.clone()),
             plain: idempotency.is_none()
+                && !publishes
                 && circuit.is_none()
                 && rate.is_none()
                 && settings.timeout.is_none()

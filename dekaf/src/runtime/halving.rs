@@ -45,7 +45,8 @@ impl Worker {
             let mut records =
                 Vec::with_capacity(self.parts.iter().map(|part| part.records.len()).sum());
             self.parts.iter().for_each(|part| records.extend(part.records.records()));
-            outcome = self.consumer.call(&records, &claims, std::future::pending()).await;
+            let ended = self.consumer.call(&records, &claims, std::future::pending()).await;
+            outcome = ended.map(|(outcome, _)| outcome);
             match outcome {
                 None => return,
                 Some(Outcome::Accepted) => {

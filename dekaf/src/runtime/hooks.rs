@@ -14,6 +14,10 @@ use crate::words::failure::Failure;
 const HOOK_LIMIT: Duration = Duration::from_secs(5);
 
 impl Consumer {
+    pub(super) fn may_dead_letter(&self, failure: &Failure) -> bool {
+        self.settings.dlq.get().is_some() && Policies(self, failure).may_dead_letter()
+    }
+
     /// Runs a hook as a task of its own. `None` if there is none, or it gave no answer.
     pub(super) async fn hook<Event: Clone + Send + 'static, Answer: Send + 'static>(
         &self,

@@ -6,6 +6,7 @@ use tracing::error;
 
 use super::claim::{Claim, Ending, Trouble};
 use super::consumer::Consumer;
+use super::outputs::Outputs;
 use super::route::Destination;
 use crate::contracts::copy::History;
 use crate::decisions::breaker::Standing;
@@ -25,6 +26,9 @@ pub(super) struct Item {
     pub ladder: Ladder,
     pub next_tier: Option<usize>,
     pub standing: Standing,
+    /// What its last call published.
+    pub outputs: Option<Arc<Outputs>>,
+    pub last_fault: Option<Fault>,
     origin: Option<Origin>,
     troubled: bool,
 }
@@ -60,6 +64,7 @@ impl Item {
     pub(super) fn fail(&mut self, consumer: &Consumer, fault: Fault) -> Failure {
         let record = self.record().detach();
         self.ladder.count(fault.1);
+        self.last_fault = Some(fault.clone());
         self.note_trouble(fault.to_string(), false);
         Failure {
             consumer: consumer.settings.name.clone(),
@@ -84,10 +89,19 @@ impl Item {
 impl Consumer {
     /// `None` for another consumer's copy in our retry topic, which is held for good.
     pub(super) fn item(self: &Arc<Self>, claim: Arc<Claim>, slice: Slice) -> Option<Item> {
-        let (ladder, standing) = Default::default();
+        let (ladder, standing, outputs, last_fault) = Default::default();
         let next_tier = (!self.settings.tiers.is_empty()).then_some(0);
-        let mut item =
-            Item { claim, slice, ladder, next_tier, standing, origin: None, troubled: false };
+        let mut item = Item {
+            claim,
+            slice,
+            ladder,
+            next_tier,
+            standing,
+            outputs,
+            last_fault,
+            origin: None,
+            troubled: false,
+        };
         let Some(delay) = item.claim.role.tier else { return Some(item) };
 
         let source =
@@ -115,8 +129,17 @@ impl Consumer {
         }
     }
 
-    /// Says whether the record has finished.
+    /// Says whether the record's lane may move on.
     pub(super) fn settle(self: &Arc<Self>, item: Item, fate: Fate) -> bool {
+        if !self.publishes || fate == Fate::Left {
+            return self.settle_now(item, fate);
+        }
+        self.settle_when_confirmed(item, fate);
+        true
+    }
+
+    /// Says whether the record has finished.
+    pub(super) fn settle_now(self: &Arc<Self>, item: Item, fate: Fate) -> bool {
         let finished = fate != Fate::Left;
         if !finished && item.claim.is_last_delivery() && !item.claim.is(Ending::Cancelled) {
             // There is no next owner to leave it to.

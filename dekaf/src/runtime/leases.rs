@@ -66,7 +66,7 @@ impl Worker {
                 keys.renew_until_lost(&held).await;
                 lost = true;
             };
-            consumer.call(&records, claims, renewing).await
+            consumer.call(&records, claims, renewing).await.map(|(outcome, _)| outcome)
         };
 
         let is_accepted = |place: usize| match &outcome {

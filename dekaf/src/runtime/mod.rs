@@ -15,6 +15,8 @@ mod halving;
 mod hooks;
 mod item;
 mod leases;
+pub(crate) mod outlet;
+mod outputs;
 pub(crate) mod plan;
 mod pool;
 mod route;

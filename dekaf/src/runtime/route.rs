@@ -97,6 +97,7 @@ impl Consumer {
         self.cluster
             .write(Outgoing { topic, key: record.key(), value: record.value(), headers })
             .await
+            .map_err(|refusal| refusal.error)
     }
 
     /// Carries out the disposition: either the wait before the next try, or the record's fate.

@@ -1,18 +1,21 @@
 //! A running service: its consumers, and the thread that supervises them.
 
 use std::collections::{HashMap, HashSet};
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use super::consumer::Consumer;
 use super::share::Suspects;
-use super::supervisor::supervise;
+use super::supervisor::{AFTER_DRAIN, supervise};
 use crate::clients::rdkafka::{Cluster, check_properties, prepare_openssl};
 use crate::contracts::config::settings::Settings;
 use crate::contracts::context::States;
@@ -168,7 +171,17 @@ impl Service {
             runtime.block_on(async {
                 // First, so that a signal is heeded however long the clients take to make.
                 tokio::spawn(beside);
-                join_all(supervisors).await;
+                let overdue = async {
+                    failing.shutdown.cancelled().await;
+                    let longest = failing.settings.iter().map(|one| one.shutdown_timeout).max();
+                    failing.hurry.run_until_cancelled(sleep(longest.unwrap_or_default())).await;
+                    sleep(AFTER_DRAIN).await;
+                };
+                let (mut overdue, mut supervising) = (pin!(overdue), pin!(join_all(supervisors)));
+                tokio::select! {
+                    _ = &mut supervising => flush(&clusters, overdue).await,
+                    () = &mut overdue => drop(supervising.await),
+                }
             });
             // A call to a broker that is gone may still be blocking.
             runtime.shutdown_background();
@@ -184,6 +197,19 @@ impl Service {
     pub(crate) async fn wait(&self) -> Result<(), Error> {
         _ = self.ended.clone().changed().await;
         self.commons.failure.lock().clone().map_or(Ok(()), Err)
+    }
+}
+
+/// Waits for what was published outside any call.
+async fn flush(clusters: &[Arc<Cluster>], overdue: impl Future<Output = ()>) {
+    let flushed = async {
+        while clusters.iter().any(|cluster| cluster.has_unwatched_writes()) {
+            sleep(Duration::from_millis(2)).await;
+        }
+    };
+    tokio::select! {
+        () = flushed => {}
+        () = overdue => warn!("Kafka did not confirm the last records that were published, so they may be lost"),
     }
 }
 

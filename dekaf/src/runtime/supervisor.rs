@@ -17,7 +17,7 @@ use crate::words::error::Error;
 use crate::words::text::spell;
 
 /// What a stop may take beyond its drain. The promise is 8 s.
-const AFTER_DRAIN: Duration = Duration::from_millis(7_500);
+pub(super) const AFTER_DRAIN: Duration = Duration::from_millis(7_500);
 /// A session that lasted this long was healthy, so the backoff starts over.
 const HEALTHY: Duration = Duration::from_secs(60);
 

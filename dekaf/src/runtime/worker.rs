@@ -68,8 +68,15 @@ impl Worker {
         }
         let claim = &part.tag;
         let (states, cancel) = (&consumer.commons.states, claim.token(Ending::Cancelled));
-        let surroundings =
-            &Surroundings { consumer: consumer.name(), states, cancel, deadline: None };
+        let (deadline, producer, replies) = Default::default();
+        let surroundings = &Surroundings {
+            consumer: consumer.name(),
+            states,
+            cancel,
+            deadline,
+            producer,
+            replies,
+        };
         let (progress, interrupt, narrowed) = (&claim.progress, &claim.interrupt, &false.into());
         let pass = Pass { records: &part.records, surroundings, progress, interrupt, narrowed };
         let mut pass = (consumer.settings.handler.pass)(pass);

@@ -3,7 +3,7 @@ use std::fmt;
 /// Any error that a handler, an extractor or a store may return.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// Why a service could not start, or why it stopped.
+/// Why a service could not start, why it stopped, or why publishing failed.
 ///
 /// `Debug` prints the same sentence as `Display`, because that is what `main` shows.
 #[derive(Clone)]
@@ -26,6 +26,10 @@ pub enum ErrorKind {
     Kafka,
     /// The service was stopped, as by a failed record whose `on_failure` asked for that.
     Stopped,
+    /// A record cannot be published as it is, or a request was answered with an error.
+    Rejected,
+    /// A request got no reply in time.
+    Timeout,
     /// The operating system refused a thread or a signal handler.
     System,
 }

@@ -73,7 +73,7 @@ impl Failure {
         self.stage
     }
 
-    /// Why the copy could not be written, unless the stage is [`Stage::Handler`].
+    /// Why the copy could not be written, at the stages that write one.
     pub fn routing_error(&self) -> Option<&crate::words::error::Error> {
         self.routing_error.as_ref()
     }
@@ -89,6 +89,8 @@ pub enum Stage {
     RetryTopic,
     /// In writing the record to the dead-letter topic.
     DeadLetter,
+    /// In writing what the call published.
+    Publish,
 }
 
 /// The last word on a record that no retry topic or dead-letter topic took.

@@ -109,6 +109,8 @@ pub enum FailureKind {
     Rejected,
     /// A share group delivered the record for the last time, so it was not handled.
     DeliveryLimit,
+    /// Something that the call published could not be encoded, or was refused.
+    Publish,
 }
 
 impl fmt::Display for FailureKind {
@@ -120,6 +122,7 @@ impl fmt::Display for FailureKind {
             Self::Timeout => "timeout",
             Self::Rejected => "rejected",
             Self::DeliveryLimit => "delivery_limit",
+            Self::Publish => "publish",
         })
     }
 }

@@ -9,6 +9,7 @@ mod hooks;
 mod idempotency;
 mod ladder;
 mod order;
+mod publishing;
 mod scopes;
 mod share;
 mod stored;

@@ -6,6 +6,7 @@ mod dead_letters;
 mod delivery;
 mod logs_and_topics;
 mod postgres;
+mod publishing;
 mod quick_keys;
 mod saved_progress;
 mod shutdown;

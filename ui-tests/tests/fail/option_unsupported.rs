@@ -1,6 +1,6 @@
 use dekaf::prelude::*;
 
-#[consumer(topics = ["orders"], group = "billing", reply_to = "receipts")]
+#[consumer(topics = ["orders"], group = "billing", transactional)]
 async fn bill() {}
 
 fn main() {}

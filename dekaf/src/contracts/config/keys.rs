@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use regex_lite::Regex;
+
 use super::properties;
 use super::settings::{FetcherKind, Settings, Start, Subscription};
 use super::value::{self, Value};
+use crate::contracts::publish::reply::ReplyTo;
 use crate::decisions::lanes::Order;
 use crate::decisions::names::{DeadLetterName, TierNames};
 use crate::words::failure::Disposition;
@@ -60,6 +63,9 @@ const KEYS: &[(&str, Setter)] = keys! {|s, v|
     "breaker.cooldown" => s.breaker.turn_on().cooldown = v.positive_duration()?,
     "breaker.patience" => s.breaker.turn_on().patience = v.positive_duration()?,
     "rate_limit" => s.rate_limit = v.unless_off(rate)?,
+    "reply_to" => s.reply_to = v.unless_off(reply_topic)?,
+    "reply_to.header" => s.reply_to = reply_by_header(s.reply_to.take(), v.flag()?),
+    "reply_to.allow" => s.reply_to = Some(ReplyTo::Header(Some(whole_names(v.text()?)?))),
     "start" => s.start = start(v.text()?.trim())?,
     "auto_start" => s.auto_start = v.flag()?,
     "shutdown.timeout" => s.shutdown_timeout = v.duration()?,
@@ -112,12 +118,23 @@ fn topics(value: &Value) -> Result<Subscription, String> {
 }
 
 fn pattern(value: &Value) -> Result<Subscription, String> {
-    let text = value.text()?;
+    Ok(Subscription::Pattern(value.text()?.into(), whole_names(value.text()?)?))
+}
+
+fn whole_names(pattern: &str) -> Result<Regex, String> {
     // Checked alone first, so that a stray `)` cannot escape the anchors.
-    let whole =
-        regex_lite::Regex::new(text).and_then(|_| regex_lite::Regex::new(&format!("^(?:{text})$")));
-    let whole = whole.map_err(|error| format!("not a regular expression: {error}"))?;
-    Ok(Subscription::Pattern(text.into(), whole))
+    let whole = Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")));
+    whole.map_err(|error| format!("not a regular expression: {error}"))
+}
+
+fn reply_topic(value: &Value) -> Result<ReplyTo, String> {
+    let topic = value.text()?;
+    check_name(topic).map(|()| ReplyTo::Topic(topic.into()))
+}
+
+fn reply_by_header(former: Option<ReplyTo>, wanted: bool) -> Option<ReplyTo> {
+    let kept = former.filter(|former| matches!(former, ReplyTo::Header(_)) == wanted);
+    kept.or(wanted.then_some(ReplyTo::Header(None)))
 }
 
 fn group(value: &Value) -> Result<&str, String> {

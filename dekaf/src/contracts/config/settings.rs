@@ -8,6 +8,7 @@ use regex_lite::Regex;
 use super::options::Functions;
 use super::properties::Connection;
 use crate::contracts::handler::Erased;
+use crate::contracts::publish::reply::ReplyTo;
 use crate::contracts::registry::{Declared, Location};
 use crate::decisions::breaker::BreakerPolicy;
 use crate::decisions::ladder::{Backoff, InPlace};
@@ -126,6 +127,7 @@ pub(crate) struct Settings {
     pub breaker: Switched<BreakerPolicy>,
     /// The time between two calls.
     pub rate_limit: Option<Duration>,
+    pub reply_to: Option<ReplyTo>,
     pub start: Start,
     pub auto_start: bool,
     pub shutdown_timeout: Duration,
@@ -165,6 +167,7 @@ impl Settings {
             idempotent: off(Leases { lease: secs(30), retention: secs(7 * 86_400) }),
             breaker: off(BreakerPolicy { failures: 5, cooldown: secs(30), patience: secs(300) }),
             rate_limit: None,
+            reply_to: None,
             start: Start::Earliest,
             auto_start: true,
             shutdown_timeout: secs(20),
@@ -234,6 +237,21 @@ impl Settings {
         }
         if self.idempotent.on && self.functions.idempotency.is_none() {
             return Err("`idempotent` needs a `key` and a `store`, which only code can give".into());
+        }
+        match &self.reply_to {
+            Some(_) if self.handler.takes_batch => {
+                return Err(
+                    "`reply_to` cannot go with a `Batch`; send its answers with a `Producer`"
+                        .into(),
+                );
+            }
+            Some(ReplyTo::Header(None)) => {
+                return Err("`reply_to.header` needs `reply_to.allow`, the pattern of the topics that a request may name".into());
+            }
+            Some(ReplyTo::Topic(topic)) if self.reads(topic) => {
+                return Err(format!("it would write its replies to {topic}, which it consumes"));
+            }
+            _ => {}
         }
         match &self.subscription {
             Subscription::Topics(topics) if topics.is_empty() => {

@@ -36,7 +36,7 @@ impl Broker {
         if self.cluster.create_embedded(topic, EMBEDDED_PARTITIONS) {
             self.service.consumers.iter().for_each(|consumer| consumer.replan.notify_one());
         }
-        expect(self.cluster.write(record.into().to(topic)).await);
+        expect(self.cluster.write(record.into().to(topic)).await.map_err(|refusal| refusal.error));
     }
 
     /// Waits until every running consumer has finished every record, retries included.

@@ -23,10 +23,12 @@
 
 mod broker;
 mod harness;
+mod producer;
 mod record;
 
 pub use broker::Broker;
 pub use harness::Harness;
+pub use producer::producer;
 pub use record::TestRecord;
 use tokio_util::sync::CancellationToken;
 

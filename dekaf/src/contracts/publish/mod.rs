@@ -1,0 +1,6 @@
+//! Publishing from handlers and from the handle.
+
+pub(crate) mod encode;
+pub(crate) mod message;
+pub(crate) mod producer;
+pub(crate) mod reply;

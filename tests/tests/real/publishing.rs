@@ -1,0 +1,127 @@
+//! What handlers publish, when Kafka refuses it or is slow to confirm it.
+
+use std::time::Duration;
+
+use dekaf::idempotency::MemoryStore;
+use dekaf::prelude::*;
+use dekaf_tests::eventually;
+use dekaf_tests::journal::Journal;
+use dekaf_tests::scene::{Running, Scene, block_on};
+use dekaf_tests::script::forward;
+
+fn out(scene: &Scene) -> String {
+    format!("{}.out", scene.name)
+}
+
+fn published(scene: &Scene) -> Vec<String> {
+    scene.kafka.read(&out(scene)).iter().map(|one| one.header("from").into()).collect()
+}
+
+#[test]
+fn an_output_topic_that_is_missing_loses_nothing_and_is_named() {
+    let scene = Scene::new(1);
+    scene.send(0, ["quiet", "ok", "quiet", "ok"]);
+    let start = || Running::start(scene.run::<forward>(scene.options(&[("dlq", "true")])));
+    let service = start();
+    eventually!(scene.logged(&["[0]@1 stays uncommitted", ".out refused it"]));
+    assert_eq!(scene.journal.count("accept"), 4, "the lane did not wait");
+    assert!(service.status().degraded);
+    service.stop();
+    // What came behind it is run again too, so that the order holds.
+    assert_eq!(scene.committed(), [1]);
+    let _service = start();
+    eventually!(scene.journal.count("accept") == 7);
+
+    scene.kafka.create(&out(&scene), 1, &[]);
+    eventually!(scene.committed() == [4]);
+    assert_eq!(
+        (published(&scene), scene.journal.count("begin")),
+        (vec!["0 1".into(), "0 3".into()], 7)
+    );
+    assert!(scene.kafka.read(&scene.dlq()).is_empty());
+}
+
+#[test]
+fn an_output_that_is_too_large_sends_its_record_to_the_dead_letters() {
+    let scene = Scene::new(1);
+    scene.kafka.create(&out(&scene), 1, &[("max.message.bytes", "5000")]);
+    let _service = Running::start(scene.run::<forward>(scene.options(&[("dlq", "true")])));
+    scene.send(0, ["ok".into(), "x".repeat(9_000), "ok".into(), "ok".into()]);
+    eventually!(scene.committed() == [4]);
+    let dead = scene.kafka.read(&scene.dlq());
+    assert_eq!((dead.len(), dead[0].header("dlq.error.type")), (1, "publish"));
+    let mut published = published(&scene);
+    published.sort();
+    assert_eq!(published, ["0 0", "0 2", "0 3"]);
+}
+
+#[test]
+fn an_idempotency_key_is_completed_only_after_the_outputs_are_confirmed() {
+    let scene = Scene::new(1);
+    scene.send(0, ["ok"]);
+    let options = scene.options(&[]).idempotent::<MemoryStore, _>(|record| record.to_string());
+    let _service = Running::start(scene.run::<forward>(options).state(MemoryStore::new(10)));
+    eventually!(scene.logged(&["[0]@0 failed", ".out refused it"]));
+    scene.kafka.create(&out(&scene), 1, &[]);
+    eventually!(scene.committed() == [1]);
+    assert_eq!(published(&scene), ["0 0"]);
+}
+
+#[test]
+fn a_shutdown_waits_for_what_the_handle_sent_and_keys_land_where_java_puts_them() {
+    let scene = Scene::new(1);
+    scene.kafka.create(&out(&scene), 7, &[]);
+    let service = scene.start(&[("producer.linger.ms", "1500")]).ready();
+    // From `Utils.toPositive(Utils.murmur2(key)) % 7` in Kafka 4.4's Java client.
+    let places = [
+        ("", 2),
+        ("a", 5),
+        ("order-7", 1),
+        ("customer-1234", 6),
+        ("grüße", 5),
+        ("0123456789abcdef", 6),
+    ];
+    for (key, _) in places {
+        service.0.producer().unwrap().send(Message::tombstone(out(&scene)).key(key));
+    }
+    service.stop();
+    let found = scene.kafka.read(&out(&scene));
+    for (key, partition) in places {
+        let record = found.iter().find(|one| one.key.as_deref() == Some(key.as_bytes()));
+        assert_eq!(record.unwrap().partition, Some(partition), "{key}");
+    }
+}
+
+#[dekaf::handler]
+async fn echo(word: String, _: State<Journal>) -> Reply<String> {
+    Reply::new(word)
+}
+
+#[test]
+fn instances_share_a_reply_topic_and_a_missing_one_holds_nobody_up() {
+    let scene = Scene::new(2);
+    scene.kafka.create(&out(&scene), 3, &[]);
+    let allowed = format!("{}\\..*", scene.name);
+    let settings = [("reply_to.allow", &*allowed), ("dlq", "true")];
+    let services = [(); 2].map(|()| Running::start(scene.run::<echo>(scene.options(&settings))));
+    let astray =
+        dekaf_servers::Message::to(0, "hello").with("reply-to", format!("{}.gone", scene.name));
+    scene.kafka.send(&scene.name, [astray]);
+
+    std::thread::scope(|scope| {
+        for (at, service) in services.iter().enumerate() {
+            let (scene, producer) = (&scene, service.0.producer().unwrap());
+            scope.spawn(move || {
+                for word in (0..20).map(|number| format!("{at} {number}")) {
+                    let (request, topic) =
+                        (Message::new(&scene.name, &word).key(&word), out(scene));
+                    let reply =
+                        block_on(producer.request(request, &topic, Duration::from_secs(60)));
+                    assert_eq!(reply.unwrap().record().value(), Some(word.as_bytes()));
+                }
+            });
+        }
+    });
+    eventually!(scene.committed().iter().sum::<i64>() == 41);
+    assert_eq!(scene.kafka.read(&scene.dlq())[0].header("dlq.error.type"), "publish");
+}
