@@ -54,7 +54,9 @@ impl Options {
             return Err(first);
         }
         for (first, second) in group.exclusive {
-            if let (Some(_), Some(setting)) = (list.find(first), list.find(second)) {
+            let is_false = |value: &Expr| value.to_token_stream().to_string() == "false";
+            let is_on = |it: &&Setting| !matches!(&it.body, Body::Value(value) if is_false(value));
+            if let (Some(_), Some(setting)) = (list.find(first).filter(is_on), list.find(second)) {
                 let message = format!("`{second}` cannot go with `{first}`; keep one of them");
                 return Err(Error::new(setting.span, message));
             }
@@ -81,10 +83,6 @@ impl Options {
         let key = format!("{prefix}{}", spec.name);
         let misshapen = |span| Error::new(span, format!("write this as `{}`", spec.example));
         let value = match (&spec.kind, &setting.body) {
-            (Kind::Unsupported, _) => {
-                let message = format!("`{key}` is not supported by this version of dekaf");
-                return Err(Error::new(setting.span, message));
-            }
             (Kind::Group(group) | Kind::TopicOr(group), Body::List(list)) => {
                 self.set_if(group.switch, &key);
                 return self.group(&format!("{key}."), group, list, setting.span);
@@ -234,7 +232,7 @@ fn typed(function: &str, value: &impl ToTokens) -> TokenStream {
 
 fn unknown(prefix: &str, group: &Group, setting: &Setting) -> Error {
     let name = &setting.name;
-    let offered = group.members.iter().filter(|spec| !matches!(spec.kind, Kind::Unsupported));
+    let offered = group.members.iter();
     let likeness = |spec: &&Spec| strsim::jaro_winkler(name, spec.name);
     let nearest = offered.clone().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     let has_it = |spec: &&Spec| matches!(&spec.kind, Kind::Group(inner) if inner.members.iter().any(|member| member.name == name));

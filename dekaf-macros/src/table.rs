@@ -30,8 +30,6 @@ pub(crate) enum Kind {
     /// Read together with its neighbours in the group.
     Paired,
     Properties,
-    /// Reserved for a feature that this version lacks.
-    Unsupported,
 }
 
 pub(crate) struct Group {
@@ -81,11 +79,15 @@ pub(crate) const CONSUMER: Group = Group {
         spec("shutdown", Kind::Group(SHUTDOWN), r#"shutdown(timeout = "60s")"#),
         spec("kafka", Kind::Properties, r#"kafka("fetch.min.bytes" = "1")"#),
         spec("reply_to", Kind::TopicOr(REPLY_TO), r#"reply_to = "receipts""#),
-        spec("transactional", Kind::Unsupported, ""),
+        spec("transactional", Kind::Flag, "transactional"),
     ],
     switch: false,
     required: &[&["topics", "pattern"], &["group"]],
-    exclusive: &[("topics", "pattern")],
+    exclusive: &[
+        ("topics", "pattern"),
+        ("transactional", "order"),
+        ("transactional", "idempotent"),
+    ],
 };
 
 const DISPOSITIONS: &[&str] = &["retry", "stop", "stop_consumer", "discard"];

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::batch::Codec;
 use crate::error::Error;
 
 /// They are applied when a [`Connector`](crate::Connector) is made.
@@ -29,7 +30,7 @@ pub(crate) enum Mechanism {
     OAuthBearer,
 }
 
-/// How to reach a cluster and fetch from it. It has no `Debug`, since it holds secrets.
+/// How to reach a cluster and fetch from it or write to it. It has no `Debug`, since it holds secrets.
 #[derive(Clone)]
 pub struct Config {
     pub(crate) bootstrap: Vec<String>,
@@ -72,6 +73,17 @@ pub struct Config {
     pub(crate) partition_max_bytes: usize,
     /// For what has been fetched and not yet been taken by a sink.
     pub(crate) shelf_bytes: usize,
+
+    pub(crate) codec: Codec,
+    pub(crate) batch_bytes: usize,
+    pub(crate) linger: Duration,
+    /// How long a leader waits for its followers.
+    pub(crate) replication_timeout: Duration,
+    /// How long a record waits before it counts as hindered.
+    pub(crate) write_timeout: Duration,
+    /// Likewise for a topic that does not exist.
+    pub(crate) topic_patience: Duration,
+    pub(crate) transaction_timeout: Duration,
 }
 
 impl Default for Config {
@@ -110,6 +122,13 @@ impl Default for Config {
             share_max_bytes: 16 << 20,
             partition_max_bytes: 1 << 20,
             shelf_bytes: 16 << 20,
+            codec: Codec::None,
+            batch_bytes: 1_000_000,
+            linger: Duration::ZERO,
+            replication_timeout: seconds(30),
+            write_timeout: seconds(30),
+            topic_patience: seconds(5),
+            transaction_timeout: seconds(10),
         }
     }
 }
@@ -182,9 +201,23 @@ impl Config {
             }
             ("queued.max.messages.kbytes", _) => self.shelf_bytes = size()?.saturating_mul(1024),
 
+            ("compression.codec" | "compression.type", _) => self.codec = codec(word)?,
+            ("batch.size", _) => self.batch_bytes = size()?,
+            ("linger.ms" | "queue.buffering.max.ms", _) => {
+                self.linger = Duration::try_from_secs_f64(word.parse::<f64>().ok()? / 1e3).ok()?;
+            }
+            ("request.timeout.ms", _) => self.replication_timeout = millis()?,
+            ("message.timeout.ms" | "delivery.timeout.ms", _) => {
+                let never = Duration::from_millis(i32::MAX as u64);
+                self.write_timeout = Some(millis()?).filter(|it| !it.is_zero()).unwrap_or(never);
+            }
+            ("topic.metadata.propagation.max.ms", _) => self.topic_patience = millis()?,
+            ("transaction.timeout.ms", _) => self.transaction_timeout = millis()?,
+
             // What is done here in any case.
             ("client.dns.lookup", "use_all_dns_ips")
             | ("metadata.recovery.strategy", "rebootstrap")
+            | ("partitioner", "murmur2_random")
             | ("api.version.request", "true")
             | ("sasl.oauthbearer.method", "default") => {}
             _ => {
@@ -194,6 +227,11 @@ impl Config {
         }
         Some(())
     }
+}
+
+fn codec(name: &str) -> Option<Codec> {
+    let all = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
+    Some(all[["none", "gzip", "snappy", "lz4", "zstd"].iter().position(|&known| known == name)?])
 }
 
 fn mechanism(name: &str) -> Option<Mechanism> {

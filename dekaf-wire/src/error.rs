@@ -5,7 +5,7 @@ use kafka_protocol::ResponseError;
 #[non_exhaustive]
 pub enum Error {
     /// A property, or its value, is not implemented here.
-    #[error("the direct fetcher does not implement `{0}` as it is set")]
+    #[error("dekaf's own client does not implement `{0}` as it is set")]
     Unsupported(String),
     /// A property cannot be applied, as when a certificate cannot be read.
     #[error("{0}")]
@@ -30,6 +30,15 @@ pub enum Error {
     /// The coordinator will not have this member, for the reason that it gives.
     #[error("the share group refused the membership: {0}")]
     Dismissed(String),
+    /// A record was taken back by its sender.
+    #[error("it was withdrawn")]
+    Withdrawn,
+    /// Something other than Kafka keeps a record from being sent.
+    #[error("{0}")]
+    Hindered(String),
+    /// A transaction's offsets come from a member that its group no longer knows as such.
+    #[error("the group has gone on to another generation")]
+    StaleGeneration,
     /// The answer makes no sense.
     #[error("the broker's answer is not valid: {0}")]
     Protocol(String),
@@ -85,6 +94,21 @@ impl Error {
         }
     }
 
+    /// Whether the broker holds that the credentials or the settings do not allow it.
+    pub fn is_refusal(&self) -> bool {
+        use ResponseError::*;
+        matches!(
+            self,
+            Self::Refused(_)
+                | Self::OldBroker(_)
+                | Self::Kafka(
+                    GroupAuthorizationFailed
+                        | InvalidTransactionTimeout
+                        | TransactionalIdAuthorizationFailed
+                )
+        )
+    }
+
     /// Turns a response's error code into a result.
     pub(crate) fn check(code: i16) -> Result<(), Self> {
         ResponseError::try_from_code(code).map_or(Ok(()), |error| Err(Self::Kafka(error)))
@@ -98,6 +122,9 @@ fn describe(code: ResponseError) -> String {
         }
         ResponseError::GroupAuthorizationFailed => {
             "group authorization failed: an ACL on the group must allow this".into()
+        }
+        ResponseError::TransactionalIdAuthorizationFailed => {
+            "authorization failed: an ACL must allow writing with this transactional id".into()
         }
         _ => format!("the broker answered {code} (error {})", code.code()),
     }

@@ -1,4 +1,4 @@
-//! Kafka connections, an in-place record-batch reader, a fetcher and share groups, for dekaf.
+//! Kafka connections, an in-place record-batch reader, a fetcher, a writer and share groups, for dekaf.
 //!
 //! It knows nothing of consumer groups, commits or handlers. A [`Fetcher`] is told which partitions to
 //! read and from where, and hands [`Chunk`]s of records to each partition's [`Sink`].
@@ -39,6 +39,7 @@ mod config;
 mod connection;
 mod error;
 mod fetch;
+pub mod produce;
 pub mod share;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]

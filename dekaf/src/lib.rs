@@ -37,6 +37,8 @@
 //! | `tls` | TLS, SCRAM and OAUTHBEARER, on the system's OpenSSL |
 //! | `tls-vendored` | the same, on an OpenSSL built from source |
 //! | `postgres` | a transaction scope and an idempotency store, on sqlx |
+//! | `avro`, `protobuf` | `Avro<T>` on apache-avro and `Proto<T>` on prost, with a schema registry |
+//! | `schema-registry` | only the registry, for `Json::with_schema` |
 
 mod clients;
 mod contracts;
@@ -63,15 +65,20 @@ pub use contracts::oauth::OAuthToken;
 #[cfg(feature = "postgres")]
 pub use contracts::postgres;
 pub use contracts::publish::encode::Encode;
-pub use contracts::publish::message::{Message, Receipt};
+pub use contracts::publish::message::Message;
 pub use contracts::publish::producer::{Delivery, Producer};
 pub use contracts::publish::reply::Reply;
+#[cfg(feature = "avro")]
+pub use contracts::schemas::avro::Avro;
+#[cfg(feature = "protobuf")]
+pub use contracts::schemas::proto::{Proto, ProtoSchema};
 pub use contracts::scope::Scope;
 pub use contracts::status::{ConsumerStatus, Counts, PartitionStatus, Phase, Status};
 #[doc = include_str!("consumer.md")]
 pub use dekaf_macros::consumer;
 /// It also makes a type of the function's name, for [`Run::consumer`]. See [`Options`].
 pub use dekaf_macros::handler;
+pub use dekaf_wire::produce::Receipt;
 pub use doors::handle::Handle;
 pub use doors::run::{Run, run};
 pub use doors::testing;
@@ -84,6 +91,10 @@ pub use words::topic::TopicPartition;
 
 /// What handlers, hooks and extractors are written with.
 pub mod prelude {
+    #[cfg(feature = "avro")]
+    pub use crate::Avro;
+    #[cfg(feature = "protobuf")]
+    pub use crate::Proto;
     pub use crate::{
         Ack, Batch, BoxError, Cancel, Context, Decode, Disposition, Encode, Failure, FromRecord,
         Json, Key, Message, Needs, Options, Outcome, Producer, Rebalance, Record, Rejection, Reply,

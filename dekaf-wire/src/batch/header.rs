@@ -3,11 +3,11 @@
 use super::Position;
 use crate::error::{Error, Flaw};
 
-const HEADER_BYTES: usize = 61;
+pub(super) const HEADER_BYTES: usize = 61;
 /// The base offset and the length itself, which the length does not count.
-const PREFIX_BYTES: usize = 12;
+pub(super) const PREFIX_BYTES: usize = 12;
 const MAGIC_AT: usize = 16;
-const CHECKED_FROM: usize = 21;
+pub(super) const CHECKED_FROM: usize = 21;
 
 /// A whole batch whose header makes sense. Its checksum has not been looked at.
 #[derive(Clone, Copy)]

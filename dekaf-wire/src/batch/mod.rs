@@ -1,12 +1,14 @@
-//! Reads record batches where they lie, in Kafka's message format v2.
+//! Reads record batches where they lie, and writes them, in Kafka's message format v2.
 
 mod codecs;
+mod draft;
 mod header;
 mod reader;
 mod records;
 mod transactions;
 
 use bytes::Bytes;
+pub(crate) use draft::{Codec, Draft, Stamp, put_varint};
 pub(crate) use header::Batches;
 pub(crate) use reader::{Checks, Reader};
 pub(crate) use transactions::Aborted;

@@ -28,22 +28,28 @@ macro_rules! requests {
 }
 
 requests! {
+    AddOffsetsToTxn: AddOffsetsToTxnRequest => AddOffsetsToTxnResponse,
+    AddPartitionsToTxn: AddPartitionsToTxnRequest => AddPartitionsToTxnResponse,
     AlterShareGroupOffsets: AlterShareGroupOffsetsRequest => AlterShareGroupOffsetsResponse,
     ApiVersions: ApiVersionsRequest => ApiVersionsResponse,
     DescribeConfigs: DescribeConfigsRequest => DescribeConfigsResponse,
     DescribeShareGroupOffsets: DescribeShareGroupOffsetsRequest => DescribeShareGroupOffsetsResponse,
+    EndTxn: EndTxnRequest => EndTxnResponse,
     Fetch: FetchRequest => FetchResponse,
     FindCoordinator: FindCoordinatorRequest => FindCoordinatorResponse,
     IncrementalAlterConfigs: IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse,
+    InitProducerId: InitProducerIdRequest => InitProducerIdResponse,
     ListOffsets: ListOffsetsRequest => ListOffsetsResponse,
     Metadata: MetadataRequest => MetadataResponse,
     OffsetForLeaderEpoch: OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse,
+    Produce: ProduceRequest => ProduceResponse,
     SaslAuthenticate: SaslAuthenticateRequest => SaslAuthenticateResponse,
     SaslHandshake: SaslHandshakeRequest => SaslHandshakeResponse,
     ShareAcknowledge: ShareAcknowledgeRequest => ShareAcknowledgeResponse,
     ShareFetch: ShareFetchRequest => ShareFetchResponse,
     ShareGroupDescribe: ShareGroupDescribeRequest => ShareGroupDescribeResponse,
     ShareGroupHeartbeat: ShareGroupHeartbeatRequest => ShareGroupHeartbeatResponse,
+    TxnOffsetCommit: TxnOffsetCommitRequest => TxnOffsetCommitResponse,
 }
 
 pub(crate) fn encode<R: Request>(
@@ -57,7 +63,7 @@ pub(crate) fn encode<R: Request>(
         .with_request_api_version(version)
         .with_correlation_id(correlation)
         .with_client_id(Some(StrBytes::from_string(client.into())));
-    let mut frame = Vec::with_capacity(1024);
+    let mut frame = Vec::with_capacity(1024 + request.compute_size(version).unwrap_or(0));
     frame.extend([0; 4]);
     header
         .encode(&mut frame, R::header_version(version))

@@ -1,6 +1,7 @@
 //! One connection to one broker, which serves one request at a time.
 
 mod connector;
+mod coordinator;
 pub(crate) mod frame;
 mod sasl;
 #[cfg(feature = "tls")]
@@ -16,6 +17,7 @@ use std::time::Duration;
 use bytes::Bytes;
 pub use connector::Connector;
 pub(crate) use connector::address;
+pub(crate) use coordinator::{ANSWER_LIMIT, Coordinator};
 use frame::Request;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
@@ -26,6 +28,10 @@ use tokio::time::{Instant, timeout};
 
 use crate::buffer::{Pinned, reserve};
 use crate::error::Error;
+
+pub(crate) fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.into())
+}
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 

@@ -15,20 +15,17 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
 };
 use kafka_protocol::messages::{
     AlterShareGroupOffsetsRequest, DescribeConfigsRequest, DescribeShareGroupOffsetsRequest,
-    FindCoordinatorRequest, GroupId, IncrementalAlterConfigsRequest, MetadataRequest,
-    ShareFetchRequest, ShareGroupDescribeRequest, TopicName,
+    GroupId, IncrementalAlterConfigsRequest, MetadataRequest, ShareFetchRequest,
+    ShareGroupDescribeRequest, TopicName,
 };
-use kafka_protocol::protocol::StrBytes;
 use tokio::time::{sleep, timeout};
 
 use super::Partition;
-use crate::connection::{Connection, Connector, address};
+use crate::connection::{ANSWER_LIMIT, Connection, Connector, Coordinator, address, text};
 use crate::error::Error;
 
 const GROUP_RESOURCE: i8 = 32;
 const AT_ONCE: Duration = Duration::ZERO;
-/// For one broker, when another could answer as well.
-pub(super) const ANSWER_LIMIT: Duration = Duration::from_secs(10);
 
 /// A share group's settings, under Kafka's names.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -63,10 +60,6 @@ pub struct ShareGroup {
     /// librdkafka's mock has no settings, and releases the records of a partition that a
     /// session forgets.
     pub(super) is_on_mock: bool,
-}
-
-pub(super) fn text(text: &str) -> StrBytes {
-    StrBytes::from_string(text.into())
 }
 
 impl ShareGroup {
@@ -196,29 +189,8 @@ impl ShareGroup {
 
     /// Connects to the coordinator, which any of `known` or the bootstrap brokers may name.
     pub(super) async fn coordinator(&self, known: &[Arc<str>]) -> Result<Connection, Error> {
-        let bootstrap = self.connector.config().bootstrap.iter().map(String::as_str);
-        let mut brokers: Vec<&str> = known.iter().map(|one| &**one).chain(bootstrap).collect();
-        fastrand::shuffle(&mut brokers);
-        let mut found = Err(Error::Config("there is no broker to ask".into()));
-        for broker in brokers {
-            let late = |_| Err(Error::Timeout(format!("asking {broker} for the coordinator")));
-            found = timeout(ANSWER_LIMIT, self.coordinator_by(broker)).await.unwrap_or_else(late);
-            if !matches!(found, Err(Error::Connection(_) | Error::Timeout(_))) {
-                break;
-            }
-        }
-        found
-    }
-
-    async fn coordinator_by(&self, broker: &str) -> Result<Connection, Error> {
-        let mut connection = self.connector.connect(broker).await?;
+        let connection = self.connector.coordinator(Coordinator::Group, &self.id.0, known).await?;
         connection.version::<ShareFetchRequest>(1..=2).map_err(|_| Error::NoShareGroups)?;
-        let request = FindCoordinatorRequest::default().with_key(self.id.0.clone());
-        let (found, _) = connection.send(&request, 1..=3, AT_ONCE).await?;
-        Error::check(found.error_code)?;
-        match address(&found.host, found.port) {
-            coordinator if *coordinator == *broker => Ok(connection),
-            coordinator => self.connector.connect(&coordinator).await,
-        }
+        Ok(connection)
     }
 }

@@ -14,10 +14,10 @@ use kafka_protocol::protocol::StrBytes;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::group::{ANSWER_LIMIT, ShareGroup, Terms, text};
+use super::group::{ShareGroup, Terms};
 use super::leases::Place;
 use super::machine::{Assigned, Rest};
-use crate::connection::{Connection, address};
+use crate::connection::{ANSWER_LIMIT, Connection, address, text};
 use crate::error::Error;
 
 /// Between looks at the leaders, while an outage keeps asking for them.

@@ -12,10 +12,11 @@ use tokio::task::JoinSet;
 use tokio::time::sleep_until;
 use tracing::debug;
 
-use super::group::{ShareGroup, Terms, text};
+use super::group::{ShareGroup, Terms};
 use super::machine::{Machine, Request, Response};
 use super::membership::{Membership, View};
 use super::{Acquired, Appetite, LeaseId, ShareEvent, Verdict};
+use crate::connection::text;
 use crate::connection::{Connection, Connector};
 use crate::error::Error;
 use crate::fetch::unwound;

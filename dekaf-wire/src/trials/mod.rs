@@ -16,6 +16,8 @@ mod connection_tests;
 #[cfg(test)]
 mod fetch_tests;
 #[cfg(test)]
+mod produce_tests;
+#[cfg(test)]
 mod share_tests;
 
 pub use anything::{answer_anything, batches_seed, read_anything, responses_seed};

@@ -2,3 +2,4 @@
 
 pub(crate) mod direct;
 pub(crate) mod rdkafka;
+pub(crate) mod schema_registry;

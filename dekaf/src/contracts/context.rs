@@ -7,7 +7,8 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::publish::producer::Producer;
+use super::publish::ledger::Ledger;
+use super::schemas::Schemas;
 use crate::words::record::Record;
 
 /// A value that was given to [`Run::state`](crate::Run::state), shared by all calls.
@@ -120,6 +121,7 @@ pub struct Needs {
     states: Vec<(TypeId, &'static str)>,
     pub(crate) publishes: bool,
     pub(crate) replies: bool,
+    pub(crate) schemas: bool,
 }
 
 impl Needs {
@@ -140,10 +142,20 @@ pub(crate) struct Surroundings<'r> {
     pub states: &'r States,
     pub cancel: &'r CancellationToken,
     pub deadline: Option<Instant>,
-    /// The call's own, if its consumer publishes.
-    pub producer: Option<&'r Producer>,
-    /// Whether its consumer has a `reply_to`.
-    pub replies: bool,
+    /// If its consumer publishes.
+    pub ledger: Option<&'r Arc<Ledger>>,
+    pub schemas: Option<&'r Schemas>,
+}
+
+impl<'r> Surroundings<'r> {
+    pub(crate) fn new(
+        consumer: &'r str,
+        states: &'r States,
+        cancel: &'r CancellationToken,
+        schemas: Option<&'r Schemas>,
+    ) -> Self {
+        Self { consumer, states, cancel, deadline: None, ledger: None, schemas }
+    }
 }
 
 /// The call that an extractor, a decoder or a scope is working for.

@@ -5,6 +5,8 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+pub(crate) use dekaf_wire::produce::Outgoing;
+
 use crate::words::failure::Failure;
 use crate::words::headers::{Header, Headers};
 use crate::words::record::{Origin, Record};
@@ -21,16 +23,6 @@ const SOURCE: [&str; 6] = [
 const RETRY: (&str, [&str; 3]) = ("retry.", ["delay.ms", "due.timestamp.ms", "tier"]);
 const DEAD_LETTER: (&str, [&str; 3]) = ("dlq.", ["timestamp", "error.type", "error.message"]);
 const MESSAGE_BYTES: usize = 1024;
-
-/// A record to write.
-#[derive(Clone, Copy)]
-pub(crate) struct Outgoing<'a> {
-    pub topic: &'a str,
-    pub key: Option<&'a [u8]>,
-    pub value: Option<&'a [u8]>,
-    /// In the layout of [`Header::write`].
-    pub headers: &'a [u8],
-}
 
 /// Writes the headers of one failed record's copy.
 pub(crate) struct Stamp<'a> {

@@ -113,7 +113,8 @@ impl<'r> Decode<'r> for String {
     }
 }
 
-/// A key or a value in JSON. `T` may borrow from the record.
+/// A key or a value in JSON. `T` may borrow from the record. A schema registry's frame in front
+/// of it is passed over.
 ///
 /// ```
 /// # use dekaf::prelude::*;
@@ -139,6 +140,8 @@ impl<T> std::ops::Deref for Json<T> {
 impl<'r, T: Deserialize<'r> + Send> Decode<'r> for Json<T> {
     #[inline]
     async fn decode(bytes: &'r [u8], _: Context<'r>) -> Result<Self, Rejection> {
+        // No JSON begins with the zero byte that a schema registry's frame does.
+        let bytes = if let [0, _, _, _, _, framed @ ..] = bytes { framed } else { bytes };
         // Checking the whole text once is quicker than letting the parser check each string.
         let text = str::from_utf8(bytes).map_err(Rejection::hopeless)?;
         serde_json::from_str(text).map(Json).map_err(|error| describe::<T>(&error))

@@ -13,7 +13,7 @@ use super::extract::{FromRecord, Rejection, from_record};
 use super::layer::BoxFuture;
 use super::scope::Scope;
 use crate::words::error::BoxError;
-use crate::words::outcome::{Ack, FailureKind, Fault, Outcome};
+use crate::words::outcome::{Ack, FailureKind, Fault, Outcome, Remedy};
 use crate::words::run::Slice;
 
 /// A checked handler function, made by [`#[dekaf::handler]`](macro@crate::handler) under the
@@ -153,10 +153,16 @@ pub fn sendable<F: Future + Send>(call: F) -> impl Future<Output = F::Output> + 
     call
 }
 
-/// Reads the function's answer.
+/// Reads the function's answer. A call that has sent what can never be written has failed.
 #[inline]
 pub fn answer<T: IntoOutcome>(context: Context<'_>, returned: T) -> Result<Outcome, Rejection> {
-    Ok(returned.into_outcome(context))
+    let outcome = returned.into_outcome(context);
+    match context.surroundings.ledger.and_then(|ledger| ledger.take_flaw()) {
+        None => Ok(outcome),
+        Some(flaw) => {
+            Ok(Outcome::Failed(Fault::new(FailureKind::Publish, flaw).with(Remedy::None)))
+        }
+    }
 }
 
 /// Runs an attempt, turning a panic or a passed deadline into a failure.

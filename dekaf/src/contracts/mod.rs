@@ -16,5 +16,6 @@ pub(crate) mod oauth;
 pub mod postgres;
 pub(crate) mod publish;
 pub(crate) mod registry;
+pub(crate) mod schemas;
 pub(crate) mod scope;
 pub(crate) mod status;

@@ -209,7 +209,24 @@ impl<T: Clone> Lanes<T> {
         };
         slot.out += 1;
         slot.partition.settle(&mut part.records, finished);
-        slot.partition.detach(&mut part.records)
+        slot.partition.detach(&mut part.records, 1)
+    }
+
+    /// Takes the first `count` records off `part`, which has none that is finished. Each one's
+    /// fate is told to [`Lanes::answer`], or that all have finished to [`Lanes::finish`].
+    pub(crate) fn detach_many(&mut self, part: &mut Part<T>, count: usize) -> Slice {
+        let Some(slot) = self.slots.get_mut(&part.claim) else {
+            return part.records.split_front(count);
+        };
+        slot.out += count;
+        slot.partition.detach(&mut part.records, count)
+    }
+
+    pub(crate) fn finish(&mut self, claim: ClaimId, records: &Slice) {
+        self.change(claim, |slot| {
+            slot.out -= records.len();
+            records.entries().iter().for_each(|entry| slot.partition.finish(entry.offset));
+        });
     }
 
     pub(crate) fn answer(&mut self, claim: ClaimId, offset: i64, finished: bool) {

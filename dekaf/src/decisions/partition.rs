@@ -153,7 +153,8 @@ impl Partition {
         let lane = self.lanes.entry(0).or_default();
         let next = self.intake.front().filter(|_| lane.admits(holder))?.entries();
         let fits = |&count: &usize| self.window.has_room(count, next[count - 1].offset);
-        let count = [limit.min(next.len()), 1].into_iter().find(fits)?;
+        let halves = |&count: &usize| (count > 1).then_some(count / 2);
+        let count = std::iter::successors(Some(limit.min(next.len())), halves).find(fits)?;
         lane.give_to(holder);
         self.cursor.get_or_insert(next[0].offset);
         Some((0, self.pop_intake(count)))
@@ -217,15 +218,14 @@ impl Partition {
         records.skip(count);
     }
 
-    /// Takes the first record off what was handed out. It stays open until `finish`.
-    pub(super) fn detach(&mut self, records: &mut Slice) -> Slice {
-        let record = records.split_front(1);
-        if self.order == Order::Partition {
-            let offset = record.entries()[0].offset;
-            self.window.open(offset);
-            self.cursor = Some(offset.saturating_add(1));
+    /// Takes `count` records off what was handed out. Each stays open until `finish`.
+    pub(super) fn detach(&mut self, records: &mut Slice, count: usize) -> Slice {
+        let detached = records.split_front(count);
+        for entry in detached.entries().iter().filter(|_| self.order == Order::Partition) {
+            self.window.open(entry.offset);
+            self.cursor = Some(entry.offset.saturating_add(1));
         }
-        record
+        detached
     }
 
     pub(super) fn finish(&mut self, offset: i64) {

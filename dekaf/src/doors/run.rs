@@ -151,7 +151,10 @@ impl Run {
         declared.append(&mut self.added);
         let mut settings = self.config.resolve(&declared)?;
         match host {
-            Host::Harness => settings.iter_mut().for_each(|settings| settings.connection.embed()),
+            Host::Harness => settings.iter_mut().for_each(|settings| {
+                settings.connection.embed();
+                settings.schema_registry = Default::default();
+            }),
             Host::Itself | Host::Server => logging::install(),
         }
 

@@ -1,5 +1,6 @@
 //! Making a claim for a partition, feeding it, and making it anew when its log changes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -9,6 +10,7 @@ use tokio::time::timeout;
 use tracing::warn;
 
 use super::claim::{Claim, Ending, Role};
+use super::publish::transaction::Verdict;
 use super::session::{Owned, Session};
 use super::starts::Beginning;
 use super::tier::Arrival;
@@ -27,7 +29,7 @@ pub(super) enum Reset {
     MadeAgain,
     /// What was read from here on is void.
     Rewound(Position),
-    /// A worker died with some of its records.
+    /// A worker died with some of its records, or an output was written out of turn.
     Broken,
     /// Only librdkafka can fetch it.
     TooOld,
@@ -38,18 +40,22 @@ impl Session {
         &self,
         partition: TopicPartition,
         Beginning { topic_id, stored }: Beginning,
+        verdicts: BTreeMap<i64, Verdict>,
     ) {
         let role = self.roles.lock().get(partition.topic()).cloned();
         let role = role.unwrap_or_else(|| Role { source: partition.topic.clone(), tier: None });
-        let claim = Claim::new(partition.clone(), role, None);
+        let claim = Claim::new(partition.clone(), role, None, self.transaction.clone());
+        *claim.verdicts.lock() = verdicts;
         let from = stored.as_ref().map(|stored| stored.position);
         let committed =
             stored.unwrap_or_else(|| Checkpoint::at(Position { offset: 0, epoch: None }, topic_id));
+        claim.committed.store(committed.position.offset, Ordering::Relaxed);
         self.consumer.add_claim(&claim, committed.clone());
         self.fetcher().start(partition.clone(), from, self.feed(&claim, topic_id));
-        self.owned
-            .lock()
-            .insert(partition, Owned { claim, topic_id, committed: Some(committed), void: false });
+        self.owned.lock().insert(
+            partition,
+            Owned { claim, topic_id, committed, is_doubted: false, void: false },
+        );
     }
 
     fn feed(&self, claim: &Arc<Claim>, topic_id: Option<TopicId>) -> Feed {
@@ -110,7 +116,7 @@ impl Session {
             _ if made_again => "was made again",
             Reset::MadeAgain => return,
             Reset::Rewound(_) => "was truncated, or its offset is out of range",
-            Reset::Broken => "had records in a task that died",
+            Reset::Broken => "has records that must be run again",
             Reset::TooOld => "changes its fetcher",
         };
         let mut stored = self.withdraw(claim).await.filter(|_| !made_again);
@@ -126,7 +132,7 @@ impl Session {
             consumer = self.consumer.name(),
             "{partition} {why}; it is read again from offset {offset}"
         );
-        self.adopt(partition.clone(), Beginning { topic_id: now, stored });
+        self.adopt(partition.clone(), Beginning { topic_id: now, stored }, BTreeMap::new());
         // What the broker has stored may lie beyond this, and must be replaced.
         self.owned.lock().entry(partition.clone()).and_modify(Owned::doubt_commit);
     }

@@ -1,6 +1,7 @@
 //! One attempt: the gates, the idempotency keys, the layers and the call.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,14 +10,14 @@ use tokio::time::Instant;
 
 use super::claim::{Claim, Ending, distinct, reached, unless};
 use super::consumer::Consumer;
-use super::item::Item;
-use super::outputs::Outputs;
+use super::item::{Item, share_out};
 use super::worker::Worker;
 use crate::contracts::context::{Context, Surroundings};
 use crate::contracts::handler::checked;
 use crate::contracts::layer::Call;
-use crate::contracts::publish::producer::Producer;
-use crate::words::outcome::{FailureKind, Fault, Outcome, Remedy};
+use crate::contracts::publish::ledger::Callers;
+use crate::contracts::publish::outputs::Outputs;
+use crate::words::outcome::{Fault, Outcome};
 use crate::words::record::Record;
 
 impl Worker {
@@ -24,8 +25,10 @@ impl Worker {
     /// is no failure.
     pub(super) async fn attempt(&mut self, items: &mut [Item]) -> Option<Outcome> {
         let claims = distinct(items.iter().map(|item| &item.claim));
-        if let Err(fault) = self.consumer.check_request(items[0].record()) {
-            return Some(Outcome::Failed(fault));
+        if self.consumer.publishes
+            && let Some(outcome) = self.consumer.forestall(items)
+        {
+            return Some(outcome);
         }
         let (mut outcome, was_probe) = if self.consumer.idempotency.is_some() {
             Box::pin(self.attempt_under_leases(items, &claims)).await?
@@ -34,7 +37,7 @@ impl Worker {
             let records: Vec<_> = items.iter().map(Item::record).collect();
             let (outcome, outputs) =
                 self.consumer.call(&records, &claims, std::future::pending()).await?;
-            items.iter_mut().for_each(|item| item.outputs = outputs.clone());
+            share_out(&outputs, &outcome, items);
             (outcome, Some(was_probe))
         };
         if let (Some(circuit), Some(was_probe)) = (&self.consumer.circuit, was_probe) {
@@ -61,36 +64,27 @@ impl Consumer {
         records: &[Record<'_>],
         claims: &[Arc<Claim>],
         disowned: impl Future<Output = ()>,
-    ) -> Option<(Outcome, Option<Arc<Outputs>>)> {
+    ) -> Option<(Outcome, Outputs)> {
         let cancel = &claims[0].token(Ending::Cancelled).child_token();
         let deadline = self.settings.timeout.map(|timeout| Instant::now() + timeout);
-        let producer = self.publishes.then(|| Producer::for_call(self.outlet.clone()));
-        let surroundings = &Surroundings {
-            consumer: self.name(),
-            states: &self.commons.states,
-            cancel,
-            deadline,
-            producer: producer.as_ref(),
-            replies: self.settings.reply_to.is_some(),
-        };
+        let callers = if records.len() > 1 { Callers::Batch } else { Callers::One };
+        let opened = self.publishes.then(|| self.open_ledger(callers, records[0]));
+        let ledger = opened.as_ref().map(|opened| &opened.0);
+        let surroundings = &Surroundings { deadline, ledger, ..self.surroundings(cancel) };
         let context = Context { records, surroundings };
         let call = Call { context, layers: &self.commons.layers, handler: &self.settings.handler };
         let call = async {
-            let outcome = AssertUnwindSafe(async { call.run().await }).catch_unwind().await;
+            let call = pin!(AssertUnwindSafe(async { call.run().await }).catch_unwind());
+            let outcome = match ledger {
+                Some(ledger) => ledger.around(call).await,
+                None => call.await,
+            };
             let outcome = outcome.unwrap_or_else(|panic| Outcome::Failed(Fault::panic(panic)));
-            let mut outcome = checked(outcome, records.len());
-            let ledger = producer.as_ref().map(Producer::end_call);
-            let mut outputs =
-                ledger.and_then(|ledger| self.outputs(ledger, records[0], &mut outcome));
-            // A completed key is skipped next time, so nothing may be outstanding by then.
-            if let Some(outputs) = outputs.take_if(|_| self.idempotency.is_some())
-                && let Err((refusal, is_hopeless)) = self.await_outputs(&outputs).await
-            {
-                let remedy = if is_hopeless { Remedy::None } else { Remedy::Wait };
-                outcome =
-                    Outcome::Failed(Fault::new(FailureKind::Publish, refusal.error).with(remedy));
+            let outcome = checked(outcome, records.len());
+            match ledger.filter(|_| outcome.is_accepted()) {
+                Some(ledger) => self.conclude(outcome, ledger.take(1), records[0]).await,
+                None => (outcome, Outputs::default()),
             }
-            (outcome, outputs)
         };
         let abandoned = async {
             tokio::select! {

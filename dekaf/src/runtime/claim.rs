@@ -10,7 +10,8 @@ use futures_util::future::select_all;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::outputs::Unconfirmed;
+use super::publish::confirm::Unconfirmed;
+use super::publish::transaction::{Transaction, Verdict};
 use super::share::lease::Lease;
 use crate::decisions::lanes::ClaimId;
 use crate::words::topic::TopicPartition;
@@ -56,10 +57,15 @@ pub(super) struct Claim {
     pub overdue: AtomicBool,
     /// Its fetcher cannot go on for now.
     pub stalled: AtomicBool,
-    /// A worker died with some of its records, which only a new claim can bring back.
+    /// Some of its records must be run again, and only a new claim can bring them back.
     pub broken: AtomicBool,
     pub troubles: Mutex<BTreeMap<i64, Trouble>>,
     pub unconfirmed: Mutex<Unconfirmed>,
+    /// Its member's, under `transactional`.
+    pub transaction: Option<Arc<Transaction>>,
+    /// The offset that its transactions have committed.
+    pub committed: AtomicI64,
+    pub verdicts: Mutex<BTreeMap<i64, Verdict>>,
     endings: [CancellationToken; 4],
 }
 
@@ -68,6 +74,7 @@ impl Claim {
         partition: TopicPartition,
         role: Role,
         lease: Option<Arc<Lease>>,
+        transaction: Option<Arc<Transaction>>,
     ) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let abandoned = CancellationToken::new();
@@ -76,6 +83,7 @@ impl Claim {
         let endings = [halted.child_token(), halted, cancelled, abandoned];
         let (progress, interrupt, overdue, stalled, broken, troubles, unconfirmed) =
             Default::default();
+        let (committed, verdicts) = Default::default();
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         Arc::new(Self {
             id,
@@ -89,6 +97,9 @@ impl Claim {
             broken,
             troubles,
             unconfirmed,
+            transaction,
+            committed,
+            verdicts,
             endings,
         })
     }
@@ -104,6 +115,7 @@ impl Claim {
     pub(super) fn is_troubled(&self) -> bool {
         self.overdue.load(Ordering::Relaxed)
             || self.stalled.load(Ordering::Relaxed)
+            || self.transaction.as_deref().is_some_and(Transaction::is_failing)
             || self.troubles.lock().values().any(|trouble| trouble.stuck)
     }
 }

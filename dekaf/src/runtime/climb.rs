@@ -76,6 +76,9 @@ impl Worker {
         let consumer = self.consumer.clone();
         let keeps_order =
             matches!(destination, Destination::DeadLetter) && item.claim.role.tier.is_none();
+        if item.claim.transaction.is_some() {
+            return consumer.route(item, failure, destination).await;
+        }
         if keeps_order {
             self.step_aside(slice::from_mut(&mut item));
             return consumer.route(item, failure, destination).await;

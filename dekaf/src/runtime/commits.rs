@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
 use super::adoption::Reset;
@@ -13,7 +13,7 @@ use super::claim::Claim;
 use super::session::{Owned, Session};
 use super::vigil::Vigils;
 use crate::clients::rdkafka::CommitError;
-use crate::decisions::checkpoint::Beyond;
+use crate::decisions::checkpoint::{Beyond, Checkpoint};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// How long the last commit of a partition is tried for.
@@ -24,17 +24,27 @@ const LAST_COMMIT_LIMIT: Duration = Duration::from_secs(10);
 pub(super) struct Committer(tokio::sync::Mutex<Turn>);
 
 #[derive(Default)]
-struct Turn {
+pub(super) struct Turn {
     /// The brokers refused our metadata as too large, so only offsets are stored.
     terse: bool,
+}
+
+impl Committer {
+    pub(super) async fn turn(&self) -> tokio::sync::MutexGuard<'_, Turn> {
+        self.0.lock().await
+    }
 }
 
 impl Session {
     pub(super) async fn keep_committing(&self) -> Infallible {
         let committing = async {
-            let mut last_error = None;
+            let (mut last_error, mut last) = (None, Instant::now());
             loop {
-                sleep(INTERVAL).await;
+                match &self.transaction {
+                    Some(transaction) => _ = timeout(INTERVAL, transaction.is_due(last)).await,
+                    None => sleep(INTERVAL).await,
+                }
+                last = Instant::now();
                 match self.commit().await {
                     Err(CommitError::Other(error)) => {
                         let text = error.to_string();
@@ -72,12 +82,9 @@ impl Session {
         for claim in claims {
             self.owned.lock().entry(claim.partition.clone()).and_modify(Owned::doubt_commit);
         }
-        let is_void = |claim: &Arc<Claim>| {
-            self.owned.lock().get(&claim.partition).is_none_or(|owned| owned.void)
-        };
         let mut cause = "Kafka did not answer".into();
         let committing = async {
-            while !claims.iter().all(is_void) {
+            while claims.iter().any(|claim| self.owns(claim)) {
                 match self.commit().await {
                     Ok(()) => return,
                     Err(error) => cause = error.to_string(),
@@ -94,17 +101,12 @@ impl Session {
     }
 
     async fn commit(&self) -> Result<(), CommitError> {
-        let mut turn = self.committer.0.lock().await;
-        let news = |owned: &Owned| {
-            let mut checkpoint =
-                self.consumer.pool.checkpoint(&owned.claim).filter(|_| !owned.void)?;
-            if turn.terse {
-                checkpoint.beyond = Beyond::default();
-            }
-            (Some(&checkpoint) != owned.committed.as_ref())
-                .then(|| (owned.claim.clone(), checkpoint))
-        };
-        let changed: Vec<_> = self.owned.lock().values().filter_map(news).collect();
+        let mut turn = self.committer.turn().await;
+        if let Some(transaction) = &self.transaction {
+            self.transact(transaction).await;
+            return Ok(());
+        }
+        let changed = self.progress(turn.terse);
         if changed.is_empty() {
             return Ok(());
         }
@@ -120,15 +122,41 @@ impl Session {
             );
         }
         result?;
+        self.note_committed(changed);
+        Ok(())
+    }
+
+    /// What to commit for each claim that has moved.
+    pub(super) fn progress(&self, terse: bool) -> Vec<(Arc<Claim>, Checkpoint)> {
+        let news = |owned: &Owned| {
+            let mut checkpoint =
+                self.consumer.pool.checkpoint(&owned.claim).filter(|_| !owned.void)?;
+            if terse {
+                checkpoint.beyond = Beyond::default();
+            }
+            (owned.is_doubted || checkpoint != owned.committed)
+                .then(|| (owned.claim.clone(), checkpoint))
+        };
+        self.owned.lock().values().filter_map(news).collect()
+    }
+
+    pub(super) fn note_committed(&self, stored: Vec<(Arc<Claim>, Checkpoint)>) {
         let mut owned = self.owned.lock();
-        for (claim, checkpoint) in changed {
+        for (claim, checkpoint) in stored {
             if let Some(owned) =
                 owned.get_mut(&claim.partition).filter(|owned| owned.claim.id == claim.id)
             {
-                owned.committed = Some(checkpoint);
+                (owned.committed, owned.is_doubted) = (checkpoint, false);
             }
         }
-        Ok(())
+    }
+
+    /// Whether the claim's offsets are still ours to commit.
+    pub(super) fn owns(&self, claim: &Claim) -> bool {
+        self.owned
+            .lock()
+            .get(&claim.partition)
+            .is_some_and(|owned| owned.claim.id == claim.id && !owned.void)
     }
 
     fn watch(&self, vigils: &mut Vigils) {

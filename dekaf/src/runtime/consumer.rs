@@ -5,21 +5,26 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
 
+use super::claim::Claim;
 use super::fetchers::Fetching;
 use super::gates::Circuit;
-use super::outlet::Outlet;
 use super::pool::Pool;
+use super::publish::outlet::Outlet;
 use super::service::Commons;
 use super::share::Sharing;
 use crate::clients::rdkafka::Cluster;
 use crate::contracts::config::settings::Settings;
+use crate::contracts::context::Surroundings;
 use crate::contracts::idempotency::{AnyStore, KeyFunction};
+use crate::contracts::publish::reply::ReplyTo;
 use crate::contracts::status::{ConsumerStatus, PartitionStatus, Phase};
 use crate::decisions::rate::Rate;
 use crate::words::error::Error;
+use crate::words::text::unique_id;
 
 /// Whether a consumer should be in its group, and whether its supervisor has acted on that.
 #[derive(Clone, Copy)]
@@ -47,8 +52,12 @@ pub(crate) struct Consumer {
     pub(super) idempotency: Option<(KeyFunction, Arc<dyn AnyStore>)>,
     /// Whether nothing has to happen around a call, so that the hot path may be used.
     pub(super) plain: bool,
-    /// Whether its calls get a producer.
+    /// Whether its calls get a ledger.
     pub(super) publishes: bool,
+    /// A transaction has it alone while it takes its outputs and offsets.
+    pub(super) cut: RwLock<()>,
+    /// Tells its transactional ids from those of any other process.
+    pub(super) incarnation: String,
     /// How many of its instances are in the group.
     pub(super) joined: AtomicUsize,
     pub(super) has_all_topics: AtomicBool,
@@ -73,7 +82,18 @@ impl Consumer {
             let text = format!("{} returns a `Reply`, so it needs a `reply_to`", settings.title());
             return Err(Error::config(text));
         }
-        let publishes = needs.publishes || settings.reply_to.is_some();
+        let publishes = needs.publishes || settings.reply_to.is_some() || settings.transactional;
+        let outlet = Outlet::new(&settings, cluster.clone(), commons.runtime.clone())?;
+        if let Err(error) = &outlet.writer
+            && publishes
+        {
+            return Err(error.clone().within(format_args!("{} cannot publish", settings.title())));
+        }
+        if needs.schemas && outlet.schemas.is_none() {
+            let text =
+                format!("{} reads schemas, so it needs a `schema_registry.url`", settings.title());
+            return Err(Error::config(text));
+        }
         let idempotency = settings.idempotent.get().and(settings.functions.idempotency.as_ref());
         let idempotency = idempotency.map(|(key, find)| Ok((key.clone(), find(&commons.states)?)));
         let idempotency = idempotency.transpose().map_err(missing)?;
@@ -82,9 +102,11 @@ impl Consumer {
         let rate = settings.rate_limit.map(|interval| Mutex::new(Rate::new(interval)));
         Ok(Arc::new(Self {
             publishes,
-            outlet: Outlet::new(cluster.clone()),
+            outlet,
+            cut: RwLock::new(()),
+            incarnation: unique_id(),
             plain: idempotency.is_none()
-                && !publishes
+                && !matches!(settings.reply_to, Some(ReplyTo::Header(_)))
                 && circuit.is_none()
                 && rate.is_none()
                 && settings.timeout.is_none()
@@ -113,6 +135,16 @@ impl Consumer {
 
     pub(super) fn name(&self) -> &str {
         &self.settings.name
+    }
+
+    pub(super) fn surroundings<'r>(&'r self, cancel: &'r CancellationToken) -> Surroundings<'r> {
+        Surroundings::new(self.name(), &self.commons.states, cancel, self.outlet.schemas.as_ref())
+    }
+
+    /// Whether the hot path may be used for the claim's records now.
+    pub(super) fn is_plain_for(&self, claim: &Claim) -> bool {
+        let is_judged = || claim.transaction.is_some() && !claim.verdicts.lock().is_empty();
+        self.plain && claim.role.tier.is_none() && !is_judged()
     }
 
     pub(crate) fn want(&self, running: bool) {

@@ -44,7 +44,9 @@ impl Destinations {
         });
         let (false, Some(&like)) = (wanted.is_empty(), existing.get(source)) else { return Ok(()) };
 
-        cluster.prepare_producer()?;
+        if consumer.copies_through_librdkafka() {
+            cluster.prepare_producer()?;
+        }
         let admin = cluster.admin()?;
         let source_config = admin.config(source).await?;
         for (name, delay) in wanted {

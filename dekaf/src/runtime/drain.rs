@@ -83,7 +83,14 @@ impl Session {
     pub(super) async fn withdraw(&self, claim: &Arc<Claim>) -> Option<Checkpoint> {
         let claims = self.void(std::slice::from_ref(&claim.partition));
         self.wind_down(&claims, false).await;
-        let checkpoint = self.consumer.pool.checkpoint(claim);
+        let checkpoint = match self.transaction {
+            None => self.consumer.pool.checkpoint(claim),
+            // What has finished since goes with its outputs.
+            Some(_) => {
+                let _turn = self.committer.turn().await;
+                self.owned.lock().get(&claim.partition).map(|owned| owned.committed.clone())
+            }
+        };
         self.forget(&claims);
         checkpoint
     }
@@ -104,14 +111,14 @@ impl Session {
             .collect()
     }
 
-    fn void(&self, partitions: &[TopicPartition]) -> Vec<Arc<Claim>> {
+    pub(super) fn void(&self, partitions: &[TopicPartition]) -> Vec<Arc<Claim>> {
         for partition in partitions {
             self.owned.lock().entry(partition.clone()).and_modify(|owned| owned.void = true);
         }
         self.claims(partitions)
     }
 
-    async fn wind_down(&self, claims: &[Arc<Claim>], gently: bool) {
+    pub(super) async fn wind_down(&self, claims: &[Arc<Claim>], gently: bool) {
         claims.iter().for_each(|claim| self.stop_fetching(&claim.partition));
         self.consumer.wind_down(claims, gently).await;
     }

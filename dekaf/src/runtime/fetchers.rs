@@ -52,6 +52,13 @@ impl Consumer {
         may
     }
 
+    /// Whether retries and dead letters are written by librdkafka's producer.
+    pub(super) fn copies_through_librdkafka(&self) -> bool {
+        self.settings.fetcher == Some(FetcherKind::Librdkafka)
+            || self.has_fallen_back()
+            || self.outlet.writer.is_err()
+    }
+
     fn has_fallen_back(&self) -> bool {
         self.fetching.fell_back.load(Ordering::Relaxed)
     }

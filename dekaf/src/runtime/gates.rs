@@ -1,9 +1,9 @@
-//! What a call may have to wait for: a pause, the breaker, a slot, the producer and the rate limit.
+//! What a call may have to wait for: a pause, the breaker, a slot and the rate limit.
 
 use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -16,8 +16,6 @@ use super::worker::Worker;
 use crate::decisions::breaker::{Breaker, BreakerPolicy, Standing};
 use crate::words::outcome::{Outcome, Remedy};
 use crate::words::text::{Escaped, spell};
-
-const BACKED_UP: Duration = Duration::from_millis(1);
 
 /// The breaker, and the records that wait for it.
 pub(super) struct Circuit {
@@ -118,9 +116,6 @@ impl Worker {
                 probe = unless(claims, Ending::Leaving, turn).await?;
             }
             self.regain_slot(claims).await?;
-            while self.consumer.publishes && self.consumer.cluster.is_backed_up() {
-                unless(claims, Ending::Halted, tokio::time::sleep(BACKED_UP)).await?;
-            }
             if let Some(rate) = &self.consumer.rate {
                 // The slot is kept, so that no more turns are reserved than can be used.
                 let wait = rate.lock().reserve(Instant::now(), items.len() as u32);

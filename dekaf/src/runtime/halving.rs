@@ -9,8 +9,9 @@ use tracing::warn;
 use super::claim::{Ending, distinct, unless};
 use super::climb::RELEASE_DELAY;
 use super::hooks::Policies;
-use super::item::{Fate, Item};
+use super::item::{Fate, Item, share_out};
 use super::worker::Worker;
+use crate::contracts::publish::outputs::Outputs;
 use crate::decisions::ladder::{InPlace, Rungs, Step};
 use crate::decisions::lanes::ClaimId;
 use crate::words::outcome::{Fault, Outcome, Remedy};
@@ -40,22 +41,16 @@ impl Worker {
         if claims.iter().any(|claim| claim.interrupt.load(Ordering::Relaxed)) {
             return;
         }
-        let mut outcome = None;
-        if self.consumer.plain && claims.iter().all(|claim| claim.role.tier.is_none()) {
+        let (mut outcome, mut outputs) = (None, Outputs::default());
+        if claims.iter().all(|claim| self.consumer.is_plain_for(claim)) {
             let mut records =
                 Vec::with_capacity(self.parts.iter().map(|part| part.records.len()).sum());
             self.parts.iter().for_each(|part| records.extend(part.records.records()));
             let ended = self.consumer.call(&records, &claims, std::future::pending()).await;
-            outcome = ended.map(|(outcome, _)| outcome);
-            match outcome {
+            match ended {
                 None => return,
-                Some(Outcome::Accepted) => {
-                    return self
-                        .parts
-                        .iter_mut()
-                        .for_each(|part| part.finished = part.records.len());
-                }
-                Some(_) => {}
+                Some((Outcome::Accepted, outputs)) => return self.accept_batch(&outputs),
+                Some((other, published)) => (outcome, outputs) = (Some(other), published),
             }
         }
 
@@ -64,6 +59,9 @@ impl Worker {
             while !self.parts[part].records.is_empty() {
                 items.extend(self.detach(part));
             }
+        }
+        if let Some(outcome) = &outcome {
+            share_out(&outputs, outcome, &mut items);
         }
         let mut agenda =
             Agenda { tasks: [Task::Group(items, outcome)].into(), shut: Vec::new(), halved: false };
@@ -78,6 +76,17 @@ impl Worker {
             }
         }
         self.parts.iter_mut().for_each(|part| part.blocks = agenda.shut.contains(&part.tag.id));
+    }
+
+    fn accept_batch(&mut self, outputs: &Outputs) {
+        if !self.consumer.publishes {
+            return self.parts.iter_mut().for_each(|part| part.finished = part.records.len());
+        }
+        let consumer = self.consumer.clone();
+        let _whole = consumer.between_transactions();
+        for part in 0..self.parts.len() {
+            self.hand_over(part, self.parts[part].records.len(), outputs.clone());
+        }
     }
 
     /// Adds to a batch that is not full, until it is or has lingered long enough.
@@ -143,6 +152,7 @@ impl Worker {
                 None => break,
                 Some(Outcome::Each(each)) => return self.sort_out(items, each, agenda),
                 Some(Outcome::Accepted) => {
+                    let _whole = self.consumer.between_transactions();
                     return items
                         .into_iter()
                         .for_each(|item| _ = self.consumer.settle(item, Fate::Accepted));

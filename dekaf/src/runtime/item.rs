@@ -6,14 +6,14 @@ use tracing::error;
 
 use super::claim::{Claim, Ending, Trouble};
 use super::consumer::Consumer;
-use super::outputs::Outputs;
 use super::route::Destination;
 use crate::contracts::copy::History;
+use crate::contracts::publish::outputs::Outputs;
 use crate::decisions::breaker::Standing;
 use crate::decisions::ladder::Ladder;
 use crate::decisions::names::tier_after;
 use crate::words::failure::{Failure, Stage};
-use crate::words::outcome::Fault;
+use crate::words::outcome::{Fault, Outcome};
 use crate::words::record::{Origin, Record};
 use crate::words::run::Slice;
 use crate::words::text::Escaped;
@@ -26,8 +26,8 @@ pub(super) struct Item {
     pub ladder: Ladder,
     pub next_tier: Option<usize>,
     pub standing: Standing,
-    /// What its last call published.
-    pub outputs: Option<Arc<Outputs>>,
+    /// What must be stored before it has finished.
+    pub outputs: Outputs,
     pub last_fault: Option<Fault>,
     origin: Option<Origin>,
     troubled: bool,
@@ -83,6 +83,15 @@ impl Item {
         let mut troubles = self.claim.troubles.lock();
         let stuck = stuck || troubles.get(&self.offset()).is_some_and(|known| known.stuck);
         troubles.insert(self.offset(), Trouble { cause, stuck });
+    }
+}
+
+/// Has each record that a call accepted wait for what the call published.
+pub(super) fn share_out(outputs: &Outputs, outcome: &Outcome, items: &mut [Item]) {
+    for (at, item) in items.iter_mut().enumerate().filter(|_| !outputs.is_empty()) {
+        if !matches!(outcome, Outcome::Each(each) if !each[at].is_accepted()) {
+            item.outputs = outputs.clone();
+        }
     }
 }
 

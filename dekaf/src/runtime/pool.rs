@@ -200,7 +200,10 @@ impl Pool {
         let mut claims: Vec<_> = self.lock().lanes.tags().cloned().collect();
         claims.sort_by(|a, b| a.partition.cmp(&b.partition));
         let status = |claim: &Arc<Claim>| {
-            let finished_below = self.checkpoint(claim)?.position.offset;
+            let finished_below = match claim.transaction {
+                Some(_) => claim.committed.load(Ordering::Acquire),
+                None => self.checkpoint(claim)?.position.offset,
+            };
             Some(PartitionStatus { partition: claim.partition.clone(), finished_below })
         };
         (claims.iter().filter_map(status).collect(), claims.iter().any(|claim| claim.is_troubled()))

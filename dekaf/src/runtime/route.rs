@@ -11,6 +11,7 @@ use super::claim::{Ending, unless};
 use super::consumer::Consumer;
 use super::item::{Fate, Item};
 use crate::contracts::copy::{Outgoing, Stamp};
+use crate::contracts::publish::outputs::Packing;
 use crate::words::error::{Error, ErrorKind};
 use crate::words::failure::{Disposition, Failure, Stage};
 use crate::words::text::{Escaped, spell};
@@ -48,14 +49,17 @@ impl Consumer {
         let claim = item.claim.clone();
         let claims = slice::from_ref(&claim);
         let fate = loop {
-            let error =
-                match unless(claims, Ending::Abandoned, self.write(&item, &failure, destination))
-                    .await
-                {
-                    None => break Fate::Left,
-                    Some(Ok(())) => break success,
-                    Some(Err(error)) => error,
-                };
+            let error = match unless(
+                claims,
+                Ending::Abandoned,
+                self.write(&mut item, &failure, destination),
+            )
+            .await
+            {
+                None => break Fate::Left,
+                Some(Ok(())) => break success,
+                Some(Err(error)) => error,
+            };
             (failure.stage, failure.routing_error) = (stage, Some(error));
             // The topic may have been deleted.
             self.replan.notify_one();
@@ -80,7 +84,7 @@ impl Consumer {
 
     async fn write(
         &self,
-        item: &Item,
+        item: &mut Item,
         failure: &Failure,
         destination: Destination,
     ) -> Result<(), Error> {
@@ -94,10 +98,18 @@ impl Consumer {
             Destination::DeadLetter => stamp.dead_letter(settings.dlq.details().error_message),
         };
         let topic = &self.topic_for(item, destination);
-        self.cluster
-            .write(Outgoing { topic, key: record.key(), value: record.value(), headers })
-            .await
-            .map_err(|refusal| refusal.error)
+        let copy = Outgoing { topic, key: record.key(), value: record.value(), headers };
+        if settings.transactional {
+            let mut packing = Packing::default();
+            packing.add_copy(copy);
+            item.outputs.add(packing.seal(&self.outlet.backlog, false));
+            return Ok(());
+        }
+        if self.copies_through_librdkafka() {
+            self.cluster.write(copy).await
+        } else {
+            self.outlet.write(copy).await
+        }
     }
 
     /// Carries out the disposition: either the wait before the next try, or the record's fate.

@@ -160,7 +160,7 @@ impl Service {
             .build();
         let runtime = runtime.map_err(|error| Error::system("start a runtime", &error))?;
         let control = move || {
-            let supervisors = supervised.into_iter().map(|consumer| async {
+            let supervisors = supervised.iter().cloned().map(|consumer| async {
                 if let Err(error) = tokio::spawn(supervise(consumer)).await {
                     failing.fail(Error::new(
                         ErrorKind::System,
@@ -179,7 +179,7 @@ impl Service {
                 };
                 let (mut overdue, mut supervising) = (pin!(overdue), pin!(join_all(supervisors)));
                 tokio::select! {
-                    _ = &mut supervising => flush(&clusters, overdue).await,
+                    _ = &mut supervising => flush(&supervised, overdue).await,
                     () = &mut overdue => drop(supervising.await),
                 }
             });
@@ -201,9 +201,9 @@ impl Service {
 }
 
 /// Waits for what was published outside any call.
-async fn flush(clusters: &[Arc<Cluster>], overdue: impl Future<Output = ()>) {
+async fn flush(consumers: &[Arc<Consumer>], overdue: impl Future<Output = ()>) {
     let flushed = async {
-        while clusters.iter().any(|cluster| cluster.has_unwatched_writes()) {
+        while consumers.iter().any(|consumer| !consumer.outlet.loose.is_empty()) {
             sleep(Duration::from_millis(2)).await;
         }
     };

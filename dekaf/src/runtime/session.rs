@@ -18,6 +18,7 @@ use super::commits::Committer;
 use super::consumer::Consumer;
 use super::drain::Parting;
 use super::plan::Plan;
+use super::publish::transaction::Transaction;
 use super::starts::{Beginning, Unknown};
 use crate::clients::direct::Direct;
 use crate::clients::rdkafka::{GroupEvent, Member};
@@ -35,7 +36,8 @@ pub(super) struct Owned {
     pub claim: Arc<Claim>,
     pub topic_id: Option<TopicId>,
     /// What the broker is known to have stored, or what needs no storing.
-    pub committed: Option<Checkpoint>,
+    pub committed: Checkpoint,
+    pub is_doubted: bool,
     /// Its offsets are no longer ours to commit.
     pub void: bool,
 }
@@ -43,7 +45,7 @@ pub(super) struct Owned {
 impl Owned {
     /// Has the next commit include this partition, whether it has moved or not.
     pub(super) fn doubt_commit(&mut self) {
-        self.committed = None;
+        self.is_doubted = true;
     }
 }
 
@@ -53,6 +55,7 @@ pub(super) struct Session {
     pub direct: Option<Direct>,
     pub owned: Mutex<BTreeMap<TopicPartition, Owned>>,
     pub committer: Committer,
+    pub transaction: Option<Arc<Transaction>>,
     /// Claims that must be made anew.
     pub resets: UnboundedSender<(Arc<Claim>, Reset)>,
     /// Kept after a topic has left the plan, since an assignment may still name it.
@@ -71,10 +74,23 @@ pub(super) async fn run(
 ) -> Result<(), Error> {
     let (member, mut events) = Member::new(&consumer.cluster, &consumer.settings.group, instance)?;
     let direct = consumer.direct_fetcher()?;
+    let transaction =
+        consumer.settings.transactional.then(|| Transaction::new(&consumer, instance));
+    let transaction = transaction.transpose()?;
     let (resets, reset_requests) = unbounded_channel();
     let (owned, committer, roles, joined, joining) = Default::default();
-    let session =
-        Session { consumer, member, direct, owned, committer, resets, roles, joined, joining };
+    let session = Session {
+        consumer,
+        member,
+        direct,
+        owned,
+        committer,
+        transaction,
+        resets,
+        roles,
+        joined,
+        joining,
+    };
     let life = async {
         let result = tokio::select! {
             biased;
@@ -114,6 +130,7 @@ impl Session {
                     self.reset(&claim, cause).await;
                     Ok(())
                 }
+                transaction = self.failed_transaction() => self.recover(transaction).await,
                 // Under KIP-848 a member that gets no partition is told nothing. Looking twice
                 // gives an assignment that is on its way the time to arrive first.
                 () = sleep(LOOK_AGAIN), if !self.joined.load(Ordering::Relaxed) => {
@@ -169,11 +186,9 @@ impl Session {
                         lost: false,
                     };
                     consumer.hook("on_assign", functions.on_assign.as_ref(), &event).await;
-                    event
-                        .partitions
-                        .into_iter()
-                        .zip(beginnings)
-                        .for_each(|(partition, beginning)| self.adopt(partition, beginning));
+                    event.partitions.into_iter().zip(beginnings).for_each(
+                        |(partition, beginning)| self.adopt(partition, beginning, BTreeMap::new()),
+                    );
                 }
                 self.set_joined(true);
             }
@@ -222,5 +237,6 @@ impl Drop for Session {
         let claims: Vec<_> =
             self.owned.get_mut().values().map(|owned| owned.claim.clone()).collect();
         self.forget(&claims);
+        self.transaction.iter().for_each(|transaction| transaction.clear());
     }
 }

@@ -23,7 +23,7 @@ pub(super) struct Beginning {
 pub(super) enum Unknown {
     /// A look-up failed, and can be made again.
     Yet(Error),
-    /// The group refused the commit of `start`, so this member must join anew.
+    /// Its transactions or the commit of `start` were refused, so this member must join anew.
     Refused(Error),
 }
 
@@ -33,6 +33,12 @@ impl Session {
         partitions: &[TopicPartition],
         plan: &Plan,
     ) -> Result<Vec<Beginning>, Unknown> {
+        if let Some(transaction) =
+            self.transaction.as_ref().filter(|_| self.owned.lock().is_empty())
+        {
+            let _turn = self.committer.turn().await;
+            transaction.prepare().await?;
+        }
         let topics = partitions
             .iter()
             .map(|partition| partition.topic().into())

@@ -8,11 +8,10 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::claim::{Claim, Ending, unless};
+use super::claim::{Claim, Ending, distinct, unless};
 use super::consumer::Consumer;
 use super::item::Item;
 use super::pool::{Parts, TIME_SLICE};
-use crate::contracts::context::Surroundings;
 use crate::contracts::handler::Pass;
 use crate::decisions::lanes::Holder;
 
@@ -35,6 +34,12 @@ impl Worker {
         let mut began = rested;
         loop {
             let records = self.parts[0].records.len();
+            if self.consumer.publishes && self.consumer.outlet.backlog.is_full() {
+                let claims = distinct(self.parts.iter().map(|part| &part.tag));
+                Box::pin(unless(&claims, Ending::Halted, self.consumer.outlet.backlog.room()))
+                    .await;
+                began = Instant::now();
+            }
             self.consumer.heed_deadline(&self.parts[0].tag, || began);
             let waited = if self.consumer.settings.handler.takes_batch {
                 Box::pin(self.work_on_batch()).await;
@@ -62,21 +67,15 @@ impl Worker {
     /// is known to have let other tasks run.
     async fn work_on_lane(&mut self) -> bool {
         let (consumer, part) = (&self.consumer, &mut self.parts[0]);
-        if !consumer.plain || part.tag.role.tier.is_some() {
+        if !consumer.is_plain_for(&part.tag) {
             Box::pin(self.one_by_one()).await;
             return false;
         }
+        if consumer.publishes {
+            return Box::pin(self.pass_and_publish()).await;
+        }
         let claim = &part.tag;
-        let (states, cancel) = (&consumer.commons.states, claim.token(Ending::Cancelled));
-        let (deadline, producer, replies) = Default::default();
-        let surroundings = &Surroundings {
-            consumer: consumer.name(),
-            states,
-            cancel,
-            deadline,
-            producer,
-            replies,
-        };
+        let surroundings = &consumer.surroundings(claim.token(Ending::Cancelled));
         let (progress, interrupt, narrowed) = (&claim.progress, &claim.interrupt, &false.into());
         let pass = Pass { records: &part.records, surroundings, progress, interrupt, narrowed };
         let mut pass = (consumer.settings.handler.pass)(pass);

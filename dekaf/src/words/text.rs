@@ -1,6 +1,7 @@
 //! Text for people: escaping, spelling durations and suggesting names.
 
 use std::fmt::{self, Write};
+use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 /// Shows text from outside with its control characters escaped, so that it cannot forge a
@@ -43,6 +44,12 @@ pub(crate) fn suggestion<S: AsRef<str>>(wrong: &str, known: impl IntoIterator<It
         .into_iter()
         .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
         .map_or_else(String::new, |name| format!("; did you mean `{}`?", name.as_ref()))
+}
+
+/// 32 hexadecimal digits that no other process makes, since each state has keys from the system.
+pub(crate) fn unique_id() -> String {
+    let [high, low] = [0, 1].map(|half| RandomState::new().hash_one(half));
+    format!("{high:016x}{low:016x}")
 }
 
 #[cfg(test)]

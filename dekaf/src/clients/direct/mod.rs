@@ -1,10 +1,12 @@
-//! `dekaf-wire`: the direct fetcher behind the fetch seam, and the way to a share group.
+//! `dekaf-wire`: the direct fetcher behind the fetch seam, the writer, and the way to a
+//! share group.
 
 mod properties;
 
 use std::task::Waker;
 use std::time::Duration;
 
+use dekaf_wire::produce::{Transactor, Writer};
 use dekaf_wire::share::ShareGroup;
 use dekaf_wire::{Connector, Event, Room, Sink, Source};
 use parking_lot::Mutex;
@@ -12,6 +14,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use self::properties::Purpose;
 use super::rdkafka::Cluster;
 use crate::contracts::config::properties::Connection;
 use crate::contracts::fetch::{Feed, Fetched, Fetcher};
@@ -40,7 +43,8 @@ impl Direct {
         address: &str,
         tokens: Option<&Tokens>,
     ) -> Result<Self, Error> {
-        let (fetcher, driver) = dekaf_wire::Fetcher::new(connector(connection, address, tokens)?);
+        let (fetcher, driver) =
+            dekaf_wire::Fetcher::new(connector(connection, address, tokens, Purpose::Fetching)?);
         threads()?.spawn(driver);
         Ok(Self { fetcher, embedded: connection.is_embedded() })
     }
@@ -66,8 +70,9 @@ fn connector(
     connection: &Connection,
     address: &str,
     tokens: Option<&Tokens>,
+    purpose: Purpose,
 ) -> Result<Connector, Error> {
-    properties::translate(connection, address)
+    properties::translate(connection, address, purpose)
         .and_then(|config| Connector::new(config, tokens.map(Tokens::watch)))
         .map_err(|error| Error::config(Escaped(error).to_string()))
 }
@@ -78,7 +83,7 @@ pub(crate) async fn refusal(
     addresses: &str,
     tokens: Option<&Tokens>,
 ) -> Option<String> {
-    let connector = connector(connection, addresses, tokens).ok()?;
+    let connector = connector(connection, addresses, tokens, Purpose::Fetching).ok()?;
     for address in addresses.split(',') {
         let connected = timeout(WATCH_EVERY, connector.connect(address)).await;
         if let Ok(Err(dekaf_wire::Error::Refused(cause))) = connected {
@@ -121,9 +126,24 @@ pub(crate) async fn beside_fetchers<T: Send + 'static>(
 
 /// Fails if a property is set that only librdkafka implements.
 pub(crate) fn share_group(cluster: &Cluster, name: &str) -> Result<ShareGroup, Error> {
-    let connector = connector(cluster.connection(), cluster.address(), cluster.tokens.as_deref())
+    let connector = connector_of(cluster, Purpose::Fetching)
         .map_err(|error| error.within("a share consumer needs the direct fetcher"))?;
     Ok(ShareGroup::new(connector, name, cluster.connection().is_embedded()))
+}
+
+/// Likewise. It connects only once it has something to write.
+pub(crate) fn writer(cluster: &Cluster) -> Result<Writer, Error> {
+    let (writer, driver) = Writer::new(connector_of(cluster, Purpose::Writing)?);
+    threads()?.spawn(driver);
+    Ok(writer)
+}
+
+pub(crate) fn transactor(cluster: &Cluster, id: &str, group: &str) -> Result<Transactor, Error> {
+    Ok(Transactor::new(connector_of(cluster, Purpose::Writing)?, id, group))
+}
+
+fn connector_of(cluster: &Cluster, purpose: Purpose) -> Result<Connector, Error> {
+    connector(cluster.connection(), cluster.address(), cluster.tokens.as_deref(), purpose)
 }
 
 impl Fetcher for Direct {

@@ -7,7 +7,7 @@ use rdkafka::producer::Producer;
 
 use super::config::Configs;
 use super::mock::Mock;
-use super::producer::{Backlog, Client, OnDemand};
+use super::producer::{Client, OnDemand};
 use super::reach::Reach;
 use crate::clients::direct;
 use crate::contracts::config::properties::Connection;
@@ -26,7 +26,6 @@ pub(crate) struct Cluster {
     pub(super) reach: Reach,
     /// The usual one, and the one for records that were refused as too large.
     pub(super) producers: [OnDemand; 2],
-    pub(super) backlog: Arc<Backlog>,
     /// Reads metadata. It is not idempotent, so it needs no right to write.
     scout: OnDemand,
     listing: tokio::sync::Mutex<Option<(Instant, Arc<[String]>)>>,
@@ -48,8 +47,8 @@ impl Cluster {
         let address =
             mock.as_ref().map_or_else(|| connection.brokers.clone(), |mock| mock.address());
         let (reach, configs) = (Reach::new(address.clone()), Configs { connection, address });
-        let (producers, backlog, scout, listing) = Default::default();
-        Ok(Self { tokens, configs, reach, producers, backlog, scout, listing, mock })
+        let (producers, scout, listing) = Default::default();
+        Ok(Self { tokens, configs, reach, producers, scout, listing, mock })
     }
 
     pub(crate) fn connection(&self) -> &Connection {

@@ -7,6 +7,7 @@ use std::task::{Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
+use dekaf_wire::produce::Generation;
 use rdkafka::consumer::Consumer;
 use rdkafka_sys as sys;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
@@ -93,18 +94,28 @@ impl Member {
     }
 
     pub(crate) async fn is_in_group(&self) -> bool {
-        let generation = self.call(|client| {
+        self.generation().await.is_ok_and(|generation| generation.number > 0)
+    }
+
+    /// Who it is in its group now.
+    pub(crate) async fn generation(&self) -> Result<Generation, Error> {
+        self.call(|client| {
             // SAFETY: the client is live, and the metadata is a copy that is ours.
             unsafe {
                 let metadata = sys::rd_kafka_consumer_group_metadata(client.client().native_ptr());
                 let metadata = Owned(metadata, sys::rd_kafka_consumer_group_metadata_destroy);
-                Ok(metadata
-                    .0
-                    .as_ref()
-                    .map(|group| sys::rd_kafka_consumer_group_metadata_generation_id(group)))
+                let group =
+                    metadata.0.as_ref().ok_or_else(|| Error::kafka("the member has no group"))?;
+                let instance =
+                    super::string(sys::rd_kafka_consumer_group_metadata_group_instance_id(group));
+                Ok(Generation {
+                    number: sys::rd_kafka_consumer_group_metadata_generation_id(group),
+                    member: super::string(sys::rd_kafka_consumer_group_metadata_member_id(group)),
+                    instance: Some(instance).filter(|id| !id.is_empty()),
+                })
             }
-        });
-        generation.await.is_ok_and(|generation| generation > Some(0))
+        })
+        .await
     }
 
     /// Answers the last `Assigned` or `Revoked`.

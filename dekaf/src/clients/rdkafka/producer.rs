@@ -1,7 +1,6 @@
-//! Writes records, and waits until the broker has confirmed each.
+//! Writes copies where dekaf's own client cannot, and waits until the broker has confirmed each.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -9,69 +8,18 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::OwnedHeaders;
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
-use rdkafka::{ClientConfig, ClientContext, Message};
+use rdkafka::{ClientConfig, ClientContext};
 use rdkafka_sys as sys;
-use tokio::time::sleep;
-use tracing::error;
+use tokio::sync::oneshot;
 
 use super::cluster::Cluster;
 use super::reach::Reach;
 use crate::contracts::copy::Outgoing;
-use crate::contracts::publish::message::{Blame, Confirmation, Receipt, Refusal, answered};
 use crate::words::error::Error;
 use crate::words::headers::Headers;
 
 pub(super) type Client = ThreadedProducer<Confirmations>;
-/// Past this, calls that publish wait. It keeps librdkafka's queue of 100,000 from filling.
-const BACKLOG_BYTES: usize = 32 << 20;
-const LEAST_WEIGHT: usize = 640;
-
-/// What a cluster's producers have been given and have not answered.
-#[derive(Default)]
-pub(super) struct Backlog {
-    bytes: AtomicUsize,
-    /// Records whose refusal nobody may be looking for.
-    unwatched: AtomicUsize,
-}
-
-/// Goes through librdkafka with its record.
-pub(super) struct Ticket {
-    confirmation: Confirmation,
-    backlog: Arc<Backlog>,
-    weight: usize,
-    is_watched: bool,
-}
-
-impl Ticket {
-    fn answer(&self, topic: &str, answer: Result<Receipt, RDKafkaErrorCode>) {
-        use RDKafkaErrorCode::*;
-        let refusal = |code| Refusal {
-            error: Error::kafka(format!("{topic} refused it: {code}")),
-            blame: match code {
-                MessageSizeTooLarge | MessageBatchTooLarge | InvalidRecord => Blame::Record,
-                UnknownTopic | UnknownTopicOrPartition | UnknownPartition => Blame::NoSuchTopic,
-                QueueFull => Blame::Backlog,
-                _ => Blame::Other,
-            },
-        };
-        let answer = answer.map_err(refusal);
-        if let (Err(refusal), false) = (&answer, self.is_watched) {
-            error!("a record was not published: {}", refusal.error);
-        }
-        _ = self.confirmation.set(answer);
-    }
-}
-
-/// It is dropped unanswered only with its producer.
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        if !self.confirmation.initialized() {
-            self.answer("the producer", Err(RDKafkaErrorCode::PurgeQueue));
-        }
-        self.backlog.bytes.fetch_sub(self.weight, Ordering::Relaxed);
-        self.backlog.unwatched.fetch_sub((!self.is_watched).into(), Ordering::Relaxed);
-    }
-}
+type Confirmation = Result<(), RDKafkaErrorCode>;
 
 pub(super) struct Confirmations(Reach);
 
@@ -88,14 +36,10 @@ impl ClientContext for Confirmations {
 }
 
 impl ProducerContext for Confirmations {
-    type DeliveryOpaque = Box<Ticket>;
+    type DeliveryOpaque = Box<oneshot::Sender<Confirmation>>;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, ticket: Box<Ticket>) {
-        match result {
-            Ok(sent) => ticket
-                .answer("", Ok(Receipt { partition: sent.partition(), offset: sent.offset() })),
-            Err((error, unsent)) => ticket.answer(unsent.topic(), Err(code_of(error))),
-        }
+    fn delivery(&self, result: &DeliveryResult<'_>, confirm: Self::DeliveryOpaque) {
+        _ = confirm.send(result.as_ref().map(drop).map_err(|(error, _)| code_of(error)));
     }
 }
 
@@ -141,57 +85,21 @@ impl Cluster {
     }
 
     /// Succeeds only once every in-sync replica has the record.
-    pub(crate) async fn write(&self, record: Outgoing<'_>) -> Result<(), Refusal> {
+    pub(crate) async fn write(&self, record: Outgoing<'_>) -> Result<(), Error> {
+        use RDKafkaErrorCode::{MessageBatchTooLarge, MessageSizeTooLarge, QueueFull};
         let mut squeezing = false;
         loop {
-            match self.enqueue(record, squeezing, true).wait().await.clone() {
-                Ok(_) => return Ok(()),
-                Err(Refusal { blame: Blame::Backlog, .. }) => {
-                    sleep(Duration::from_millis(10)).await
+            let confirmation = enqueue(&*self.producer(squeezing)?, record);
+            // A sender is dropped unanswered only with its producer.
+            match confirmation.await.unwrap_or(Err(RDKafkaErrorCode::PurgeQueue)) {
+                Ok(()) => return Ok(()),
+                Err(QueueFull) => tokio::time::sleep(Duration::from_millis(10)).await,
+                Err(MessageSizeTooLarge | MessageBatchTooLarge) if !squeezing => squeezing = true,
+                Err(code) => {
+                    return Err(Error::kafka(format!("{} refused it: {code}", record.topic)));
                 }
-                Err(Refusal { blame: Blame::Record, .. }) if !squeezing => squeezing = true,
-                Err(refusal) => return Err(refusal),
             }
         }
-    }
-
-    /// Never blocks. Unless it `is_watched`, a refusal is logged and a shutdown waits for it.
-    pub(crate) fn begin_write(&self, record: Outgoing<'_>, is_watched: bool) -> Confirmation {
-        self.enqueue(record, false, is_watched)
-    }
-
-    pub(crate) fn is_backed_up(&self) -> bool {
-        self.backlog.bytes.load(Ordering::Relaxed) > BACKLOG_BYTES
-    }
-
-    pub(crate) fn has_unwatched_writes(&self) -> bool {
-        self.backlog.unwatched.load(Ordering::Relaxed) > 0
-    }
-
-    fn enqueue(&self, record: Outgoing<'_>, squeezing: bool, is_watched: bool) -> Confirmation {
-        let Outgoing { topic, key, value, headers } = record;
-        let client = match self.producer(squeezing) {
-            Ok(client) => client,
-            Err(error) => return answered(Err(Refusal { error, blame: Blame::Other })),
-        };
-        let size: usize = [key, value, Some(headers)].into_iter().flatten().map(<[u8]>::len).sum();
-        let (confirmation, backlog) = (Confirmation::default(), self.backlog.clone());
-        let ticket = Ticket {
-            confirmation: confirmation.clone(),
-            backlog,
-            weight: size.max(LEAST_WEIGHT),
-            is_watched,
-        };
-        self.backlog.bytes.fetch_add(ticket.weight, Ordering::Relaxed);
-        self.backlog.unwatched.fetch_add((!is_watched).into(), Ordering::Relaxed);
-
-        let mut message = BaseRecord::<[u8], [u8], _>::with_opaque_to(topic, Box::new(ticket));
-        (message.key, message.payload) = (key, value);
-        message.headers = (!headers.is_empty()).then(|| native_headers(Headers(headers)));
-        if let Err((error, message)) = client.send(message) {
-            message.delivery_opaque.answer(topic, Err(code_of(&error)));
-        }
-        confirmation
     }
 
     fn producer(&self, squeezing: bool) -> Result<Arc<Client>, Error> {
@@ -199,6 +107,18 @@ impl Cluster {
     }
 }
 
+fn enqueue(client: &Client, record: Outgoing<'_>) -> oneshot::Receiver<Confirmation> {
+    let (confirm, confirmation) = oneshot::channel();
+    let mut message = BaseRecord::<[u8], [u8], _>::with_opaque_to(record.topic, Box::new(confirm));
+    (message.key, message.payload) = (record.key, record.value);
+    message.headers = Some(native_headers(Headers(record.headers)));
+    if let Err((error, message)) = client.send(message) {
+        _ = message.delivery_opaque.send(Err(code_of(&error)));
+    }
+    confirmation
+}
+
+/// `OwnedHeaders::insert` takes only UTF-8 names, and Kafka allows any bytes.
 fn native_headers(headers: Headers<'_>) -> OwnedHeaders {
     let native = OwnedHeaders::new_with_capacity(12);
     let list = std::ptr::from_ref(native.as_borrowed()).cast_mut().cast();

@@ -66,6 +66,15 @@ const KEYS: &[(&str, Setter)] = keys! {|s, v|
     "reply_to" => s.reply_to = v.unless_off(reply_topic)?,
     "reply_to.header" => s.reply_to = reply_by_header(s.reply_to.take(), v.flag()?),
     "reply_to.allow" => s.reply_to = Some(ReplyTo::Header(Some(whole_names(v.text()?)?))),
+    "transactional" => s.transactional = v.flag()?,
+    "schema_registry.url" => s.schema_registry.url = v.unless_off(registry_url)?,
+    "schema_registry.username" => s.schema_registry.username = Some(v.text()?.into()),
+    "schema_registry.password" => s.schema_registry.password = Some(v.text()?.into()),
+    "schema_registry.token" => s.schema_registry.token = Some(v.text()?.into()),
+    "schema_registry.ca_file" => s.schema_registry.ca_file = Some(v.text()?.into()),
+    "schema_registry.certificate_file" => s.schema_registry.certificate_file = Some(v.text()?.into()),
+    "schema_registry.key_file" => s.schema_registry.key_file = Some(v.text()?.into()),
+    "schema_registry.auto_register" => s.schema_registry.only_looks_up = !v.flag()?,
     "start" => s.start = start(v.text()?.trim())?,
     "auto_start" => s.auto_start = v.flag()?,
     "shutdown.timeout" => s.shutdown_timeout = v.duration()?,
@@ -97,7 +106,7 @@ pub(super) fn is_property(key: &str) -> bool {
 
 /// Whether the key says how to reach a cluster.
 pub(super) fn is_connection(key: &str) -> bool {
-    key == "brokers" || is_property(key)
+    key == "brokers" || is_property(key) || key.starts_with("schema_registry.")
 }
 
 pub(super) fn apply(settings: &mut Settings, key: &str, value: &Value) -> Result<(), String> {
@@ -135,6 +144,19 @@ fn reply_topic(value: &Value) -> Result<ReplyTo, String> {
 fn reply_by_header(former: Option<ReplyTo>, wanted: bool) -> Option<ReplyTo> {
     let kept = former.filter(|former| matches!(former, ReplyTo::Header(_)) == wanted);
     kept.or(wanted.then_some(ReplyTo::Header(None)))
+}
+
+fn registry_url(value: &Value) -> Result<String, String> {
+    let url = value.text()?.trim();
+    if url.contains(['@', '?']) {
+        return Err(
+            "give credentials as `schema_registry.username` and `.password`, or `.token`".into()
+        );
+    }
+    let is_http = url.starts_with("http://") || url.starts_with("https://");
+    is_http
+        .then(|| url.into())
+        .ok_or_else(|| "expected one URL such as https://registry:8081".into())
 }
 
 fn group(value: &Value) -> Result<&str, String> {

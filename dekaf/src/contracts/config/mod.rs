@@ -1,5 +1,6 @@
 //! Configuration: every source is read into flat keys, and these are applied weakest first.
 
+mod checks;
 mod conflicts;
 mod keys;
 pub(crate) mod options;
@@ -19,6 +20,7 @@ use crate::words::error::Error;
 use crate::words::text::suggestion;
 
 const NO_ORDER: &str = "`order` cannot go with `share`: a share group keeps no order";
+const ONE_ORDER: &str = "`order` cannot go with `transactional`, which keeps partition order";
 const NO_FETCHER: &str = "`fetcher` cannot go with `share`: librdkafka cannot renew locks";
 
 /// What the builder was told about configuration.
@@ -93,19 +95,21 @@ fn settle(consumer: &Declared, from_file: &[Entry], stronger: &[Entry]) -> Resul
     for Entry { key, value, place, .. } in &entries {
         keys::apply(&mut settings, key, value).map_err(|text| Error::config(text).within(place))?;
     }
-    if settings.is_share() {
-        // What it merely inherits is meant for the other consumers.
-        let sets = |key| entries.iter().any(|entry| is_own(entry) && entry.key == key);
-        let misfit = match () {
-            () if sets("order") && settings.order != Order::None => Some(NO_ORDER),
-            () if sets("fetcher") && settings.fetcher == Some(FetcherKind::Librdkafka) => {
-                Some(NO_FETCHER)
-            }
-            () => None,
-        };
-        misfit.map_or(Ok(()), |why| Err(Error::config(why).within(settings.title())))?;
-        settings.order = Order::None;
+    // What it merely inherits is meant for the other consumers.
+    let sets = |key| entries.iter().any(|entry| is_own(entry) && entry.key == key);
+    settings.transactional &= !settings.is_share() || sets("transactional");
+    let (order, misfit) = match () {
+        () if settings.is_share() => (Order::None, NO_ORDER),
+        () if settings.transactional => (Order::Partition, ONE_ORDER),
+        () => (settings.order, ""),
+    };
+    if sets("order") && settings.order != order {
+        return Err(Error::config(misfit).within(settings.title()));
     }
+    if settings.is_share() && sets("fetcher") && settings.fetcher == Some(FetcherKind::Librdkafka) {
+        return Err(Error::config(NO_FETCHER).within(settings.title()));
+    }
+    settings.order = order;
     settings.check().map_err(|text| Error::config(text).within(settings.title()))?;
     Ok(settings)
 }

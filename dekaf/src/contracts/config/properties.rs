@@ -36,9 +36,22 @@ const GUARDED: &[(&[&str], &[&str], &str)] = &[
         "a copy that is not replicated can be lost",
     ),
     (&["enable.idempotence"], &["true"], "copies must be written once and in order"),
-    (&["transactional.id"], &[], "copies are written outside transactions"),
+    (&["transactional.id"], &[], "set `transactional`, and dekaf chooses the ids"),
     (&["delivery.report.only.error"], &["false"], "every copy must be confirmed"),
 ];
+
+/// How a schema registry is reached. It has no `Debug`, since it holds secrets.
+#[derive(Clone, Default)]
+pub(crate) struct SchemaRegistry {
+    pub url: Option<String>,
+    pub username: Option<String>,
+    pub password: Option<String>,
+    pub token: Option<String>,
+    pub ca_file: Option<String>,
+    pub certificate_file: Option<String>,
+    pub key_file: Option<String>,
+    pub only_looks_up: bool,
+}
 
 /// It has no `Debug`, since properties hold secrets.
 #[derive(Clone, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use regex_lite::Regex;
 
 use super::options::Functions;
-use super::properties::Connection;
+use super::properties::{Connection, SchemaRegistry};
 use crate::contracts::handler::Erased;
 use crate::contracts::publish::reply::ReplyTo;
 use crate::contracts::registry::{Declared, Location};
@@ -16,7 +16,6 @@ use crate::decisions::lanes::Order;
 use crate::decisions::names::{DeadLetterName, TierNames};
 use crate::words::failure::Disposition;
 use crate::words::text::spell;
-use crate::words::topic::check_name;
 
 #[derive(Clone)]
 pub(crate) enum Subscription {
@@ -128,6 +127,8 @@ pub(crate) struct Settings {
     /// The time between two calls.
     pub rate_limit: Option<Duration>,
     pub reply_to: Option<ReplyTo>,
+    pub transactional: bool,
+    pub schema_registry: SchemaRegistry,
     pub start: Start,
     pub auto_start: bool,
     pub shutdown_timeout: Duration,
@@ -168,6 +169,8 @@ impl Settings {
             breaker: off(BreakerPolicy { failures: 5, cooldown: secs(30), patience: secs(300) }),
             rate_limit: None,
             reply_to: None,
+            transactional: false,
+            schema_registry: SchemaRegistry::default(),
             start: Start::Earliest,
             auto_start: true,
             shutdown_timeout: secs(20),
@@ -206,62 +209,6 @@ impl Settings {
 
     pub(crate) fn dead_letter_topic(&self, source: &str) -> Option<String> {
         self.dead_letter_name().map(|name| name.of(source))
-    }
-
-    /// Refuses names that Kafka would, and destinations that lead back to a source.
-    pub(crate) fn check_destinations(
-        &self,
-        source: &str,
-        sources: &[String],
-    ) -> Result<(), String> {
-        let tiers = self.tiers.iter().map(|&delay| self.tier_topic(source, delay));
-        let dead_letters = self.dead_letter_topic(source);
-        if tiers.clone().any(|tier| Some(tier) == dead_letters) {
-            return Err("its dead-letter topic is also one of its retry topics".into());
-        }
-        for name in tiers.chain(dead_letters) {
-            check_name(&name).map_err(|why| format!("failed records have nowhere to go: {why}"))?;
-            if sources.contains(&name) {
-                return Err(format!("it would write failed records to {name}, which it consumes"));
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn check(&self) -> Result<(), String> {
-        if self.group.is_empty() {
-            return Err("it needs a `group`".into());
-        }
-        if self.disposition.is_none() && self.functions.on_failure.is_none() {
-            return Err("`on_failure` is `hook`, but the consumer has no such function".into());
-        }
-        if self.idempotent.on && self.functions.idempotency.is_none() {
-            return Err("`idempotent` needs a `key` and a `store`, which only code can give".into());
-        }
-        match &self.reply_to {
-            Some(_) if self.handler.takes_batch => {
-                return Err(
-                    "`reply_to` cannot go with a `Batch`; send its answers with a `Producer`"
-                        .into(),
-                );
-            }
-            Some(ReplyTo::Header(None)) => {
-                return Err("`reply_to.header` needs `reply_to.allow`, the pattern of the topics that a request may name".into());
-            }
-            Some(ReplyTo::Topic(topic)) if self.reads(topic) => {
-                return Err(format!("it would write its replies to {topic}, which it consumes"));
-            }
-            _ => {}
-        }
-        match &self.subscription {
-            Subscription::Topics(topics) if topics.is_empty() => {
-                Err("it needs `topics` or a `pattern`".into())
-            }
-            Subscription::Topics(topics) => {
-                topics.iter().try_for_each(|source| self.check_destinations(source, topics))
-            }
-            Subscription::Pattern(..) => self.check_destinations("topic", &[]),
-        }
     }
 
     /// What happens to a record that keeps failing, in one line.

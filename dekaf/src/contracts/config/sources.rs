@@ -15,7 +15,7 @@ use crate::words::text::{Escaped, suggestion};
 const PREFIX: &str = "DEKAF_";
 const FILE_VARIABLE: &str = "DEKAF_CONFIG";
 const DEFAULT_FILE: &str = "dekaf.toml";
-/// With the client properties, these may stand outside `[defaults]` too.
+/// With the client properties and the schema registry's keys, these may stand outside `[defaults]` too.
 const TOP_LEVEL: [&str; 4] = ["brokers", "fetcher", "shutdown.timeout", "shutdown.drain"];
 
 #[derive(Clone, PartialEq, Eq)]
@@ -219,7 +219,7 @@ fn entry(
         (Target::Service, path)
     };
 
-    let allowed = target != Target::Service || TOP_LEVEL.contains(&key);
+    let allowed = target != Target::Service || TOP_LEVEL.contains(&key) || keys::is_connection(key);
     if keys::is_property(key) || (allowed && keys::names().any(|name| name == key)) {
         return Ok(Entry { target, key: key.into(), value, place });
     }
@@ -249,6 +249,7 @@ fn neighbours(prefix: &str, key: &str, names: &[&str]) -> Vec<String> {
         return vec![format!("defaults.{key}")];
     } else {
         known.extend(TOP_LEVEL.map(String::from).into_iter().chain(under("defaults.".into())));
+        known.extend(keys::names().filter(|name| keys::is_connection(name)).map(String::from));
         known.extend(names.iter().flat_map(|name| under(format!("consumers.{name}."))));
     }
     known

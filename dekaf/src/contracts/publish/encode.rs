@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::contracts::decode::Json;
+use crate::contracts::schemas::Schema;
 use crate::words::error::BoxError;
 
 /// What can be published as a key or a value. It mirrors [`Decode`](crate::Decode).
@@ -32,6 +33,12 @@ pub trait Encode {
     /// Whether it is published as null, which for a value is a tombstone.
     fn is_null(&self) -> bool {
         false
+    }
+
+    /// If there is one, the bytes begin with a frame that lacks only the schema's id.
+    #[doc(hidden)]
+    fn schema(&self) -> Option<&'static Schema> {
+        None
     }
 }
 
@@ -63,6 +70,10 @@ impl<T: Encode + ?Sized> Encode for &T {
     fn is_null(&self) -> bool {
         T::is_null(self)
     }
+
+    fn schema(&self) -> Option<&'static Schema> {
+        T::schema(self)
+    }
 }
 
 impl<T: Encode> Encode for Option<T> {
@@ -73,12 +84,14 @@ impl<T: Encode> Encode for Option<T> {
     fn is_null(&self) -> bool {
         self.as_ref().is_none_or(T::is_null)
     }
+
+    fn schema(&self) -> Option<&'static Schema> {
+        self.as_ref()?.schema()
+    }
 }
 
 impl<T: Serialize> Encode for Json<T> {
     fn encode(&self, out: &mut Vec<u8>) -> Result<(), BoxError> {
-        // Most fit, and then the buffer never grows.
-        out.reserve(256);
         Ok(serde_json::to_writer(out, &self.0)?)
     }
 }

@@ -3,34 +3,40 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use dekaf_wire::produce::{Blame, Receipt, Refusal, Shipment};
+use tokio::sync::SetOnce;
 
-use super::message::{Blame, Confirmation, Message, Receipt, Refusal};
-use crate::contracts::context::{Context, Needs};
-use crate::contracts::extract::{FromRecord, Rejection, Shape};
+use super::ledger::{Callers, Ledger, check};
+use super::message::Message;
+use super::outputs::{Backlog, Sent};
+use crate::contracts::context::{Context, Needs, Surroundings};
+use crate::contracts::decode::Decode;
+use crate::contracts::extract::{FromRecord, Rejection, Shape, from_record};
 use crate::contracts::layer::BoxFuture;
+use crate::contracts::schemas::Schemas;
 use crate::words::error::{Error, ErrorKind};
+use crate::words::outcome::Outcome;
 use crate::words::record::{OwnedRecord, Record};
+use crate::words::text::Escaped;
 use crate::words::topic::check_name;
 
-/// Where a producer's records go.
+/// Where a producer's records go. None of it blocks.
 pub(crate) trait Sink: Send + Sync {
-    /// Never blocks. With `is_watched`, somebody is sure to look at a refusal.
-    fn send(&self, message: &Message, is_watched: bool) -> Confirmation;
+    /// Sends the records with these indices; `None` is all of them.
+    fn ship(self: Arc<Self>, sent: &Sent, only: Option<Vec<usize>>);
+
+    /// Sends what no record waits for. A refusal is logged, and a shutdown waits for it.
+    fn send_alone(self: Arc<Self>, message: &Message) -> Result<Arc<Shipment>, Error>;
 
     fn request(
-        &self,
+        self: Arc<Self>,
         message: Message,
         reply_to: String,
-    ) -> BoxFuture<'_, Result<OwnedRecord, Error>>;
-}
+    ) -> BoxFuture<'static, Result<OwnedRecord, Error>>;
 
-/// What one call has published.
-#[derive(Default)]
-pub(crate) struct Ledger {
-    pub sent: Vec<(Message, Confirmation)>,
-    /// They wait until the call is accepted, scopes and layers included.
-    pub replies: Vec<Message>,
+    fn backlog(&self) -> &Arc<Backlog>;
+
+    fn schemas(&self) -> Option<&Schemas>;
 }
 
 /// Publishes records, with `acks=all`, idempotence and Java's partitioner.
@@ -47,49 +53,28 @@ pub(crate) struct Ledger {
 /// ```
 #[derive(Clone)]
 pub struct Producer {
-    sink: Arc<dyn Sink>,
-    /// A call's, which is `None` inside once the call has ended.
-    ledger: Option<Arc<Mutex<Option<Ledger>>>>,
+    ledger: Arc<Ledger>,
+    call: i64,
 }
 
 impl Producer {
+    /// One that belongs to no call.
     pub(crate) fn new(sink: Arc<dyn Sink>) -> Self {
-        Self { sink, ledger: None }
+        Self { ledger: Ledger::new(sink, Callers::None, false, None), call: 0 }
     }
 
-    pub(crate) fn for_call(sink: Arc<dyn Sink>) -> Self {
-        Self { sink, ledger: Some(Arc::new(Mutex::new(Some(Ledger::default())))) }
-    }
-
-    /// Clones that outlive the call go on without a ledger.
-    pub(crate) fn end_call(&self) -> Ledger {
-        self.ledger.as_ref().and_then(|ledger| ledger.lock().take()).unwrap_or_default()
-    }
-
-    pub(crate) fn hold_reply(&self, reply: Message) {
-        if let Some(ledger) = &self.ledger
-            && let Some(ledger) = &mut *ledger.lock()
-        {
-            ledger.replies.push(reply);
-        }
-    }
-
-    /// Begins to write `message` at once. Await the result only if you need the receipt, or must
-    /// not go on before it: not waiting is many times faster.
+    /// Sends `message`, at the latest when the call next waits or has ended. Await the result
+    /// only if you need the receipt or must not go on before it: not waiting is many times faster.
+    #[inline]
     pub fn send(&self, message: Message) -> Delivery {
-        let mut ledger = self.ledger.as_ref().map(|ledger| ledger.lock());
-        let ledger = ledger.as_mut().and_then(|ledger| ledger.as_mut());
-        let confirmation = self.sink.send(&message, ledger.is_some());
-        if let Some(ledger) = ledger {
-            ledger.sent.push((message, confirmation.clone()));
-        }
-        Delivery(confirmation)
+        self.ledger.send(self.call, message, false)
     }
 
     /// Sends `message` with a new `correlation-id` and with `reply_to` as its `reply-to` header,
     /// and gives the first record in that topic which has the same id.
     ///
     /// Every process reads all of `reply_to`, outside any group, so instances can share one topic.
+    /// A request is never part of a transaction.
     ///
     /// # Errors
     /// [`ErrorKind::Timeout`] without a reply in time, [`ErrorKind::Rejected`] if the reply has
@@ -101,26 +86,36 @@ impl Producer {
         timeout: Duration,
     ) -> Result<OwnedRecord, Error> {
         check_name(reply_to).map_err(Error::config)?;
-        let asking = tokio::time::timeout(timeout, self.sink.request(message, reply_to.into()));
+        check(&message, &mut String::new())?;
+        let asking = self.ledger.sink.clone().request(message, reply_to.into());
         let late = |_| {
             Error::new(
                 ErrorKind::Timeout,
                 format!("no reply came in {reply_to} within {timeout:?}"),
             )
         };
-        asking.await.map_err(late)?
+        tokio::time::timeout(timeout, asking).await.map_err(late)?
     }
-}
 
-impl Message {
-    /// Refuses what no broker could take.
-    pub(crate) fn check(&self) -> Result<(), Refusal> {
-        let flaw = check_name(&self.topic).err().or_else(|| self.flaw.clone());
-        let refuse = |flaw| Refusal {
-            error: Error::new(ErrorKind::Rejected, format!("a record cannot be published: {flaw}")),
-            blame: Blame::Record,
-        };
-        flaw.map_or(Ok(()), |flaw| Err(refuse(flaw)))
+    /// Decodes the value of a reply or any other record, as a handler's argument would be.
+    ///
+    /// # Errors
+    /// Why it cannot be decoded. There is no state for a decoder to read.
+    pub async fn decode<T: for<'r> Decode<'r>>(&self, record: &OwnedRecord) -> Result<T, Error> {
+        let (states, cancel) = Default::default();
+        let surroundings = &Surroundings::new("", &states, &cancel, self.ledger.sink.schemas());
+        let records = &[record.record()];
+        from_record(records[0], Context { records, surroundings }).await.map_err(|rejection| {
+            let cause = if let Rejection(Outcome::Failed(fault)) = rejection {
+                fault.to_string()
+            } else {
+                String::new()
+            };
+            Error::new(
+                ErrorKind::Rejected,
+                format!("{} cannot be decoded: {}", records[0], Escaped(cause)),
+            )
+        })
     }
 }
 
@@ -133,10 +128,12 @@ impl std::fmt::Debug for Producer {
 impl<'r> FromRecord<'r> for Producer {
     const SHAPE: Shape = Shape::Shared;
 
-    async fn from_record(_: Record<'r>, context: Context<'r>) -> Result<Self, Rejection> {
+    #[inline]
+    async fn from_record(record: Record<'r>, context: Context<'r>) -> Result<Self, Rejection> {
         let unasked =
             "an extractor that takes a `Producer` must call `Producer::needs` in its own `needs`";
-        context.surroundings.producer.cloned().ok_or_else(|| Rejection::unavailable(unasked))
+        let ledger = context.surroundings.ledger.ok_or_else(|| Rejection::unavailable(unasked))?;
+        Ok(Self { ledger: ledger.clone(), call: ledger.call_for(record) })
     }
 
     fn needs(needs: &mut Needs) {
@@ -145,14 +142,50 @@ impl<'r> FromRecord<'r> for Producer {
 }
 
 /// A record on its way. Awaiting it gives the broker's answer; dropping it changes nothing.
+///
+/// Under `transactional` nothing is written before the call has ended, so it gives
+/// [`Receipt::UNPLACED`] at once.
 #[derive(Debug)]
-pub struct Delivery(Confirmation);
+pub struct Delivery(Answer);
+
+#[derive(Debug)]
+enum Answer {
+    Known(Result<Receipt, Error>),
+    /// Its shipment, once there is one, and its index there.
+    Due(Arc<SetOnce<Arc<Shipment>>>, usize),
+}
+
+impl Delivery {
+    #[inline]
+    pub(super) fn known(answer: Result<Receipt, Error>) -> Self {
+        Self(Answer::Known(answer))
+    }
+
+    #[inline]
+    pub(super) fn due(shipment: Arc<SetOnce<Arc<Shipment>>>, index: usize) -> Self {
+        Self(Answer::Due(shipment, index))
+    }
+}
 
 impl IntoFuture for Delivery {
     type Output = Result<Receipt, Error>;
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move { self.0.wait().await.clone().map_err(|refusal| refusal.error) })
+        Box::pin(async move {
+            let (label, index) = match self.0 {
+                Answer::Known(answer) => return answer,
+                Answer::Due(label, index) => (label, index),
+            };
+            let shipment = label.wait().await;
+            shipment.stored(index..index + 1).await.map_err(|(_, refusal)| refused(&refusal))?;
+            Ok(shipment.receipt(index).unwrap_or(Receipt::UNPLACED))
+        })
     }
+}
+
+pub(crate) fn refused(refusal: &Refusal) -> Error {
+    let kind =
+        if refusal.blame() == Blame::Record { ErrorKind::Rejected } else { ErrorKind::Kafka };
+    Error::new(kind, Escaped(refusal).to_string())
 }

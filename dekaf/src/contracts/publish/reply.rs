@@ -5,10 +5,9 @@ use std::marker::PhantomData;
 use regex_lite::Regex;
 
 use super::encode::Encode;
-use super::message::Message;
+use super::message::{Message, to_record};
 use crate::contracts::context::Context;
 use crate::contracts::handler::IntoOutcome;
-use crate::words::headers::{Header, Headers};
 use crate::words::outcome::{FailureKind, Fault, Outcome, Remedy};
 use crate::words::record::{OwnedRecord, Record};
 use crate::words::topic::check_name;
@@ -68,7 +67,7 @@ impl<T: Encode> Reply<T> {
 
     /// What it holds so far, for a test that has called the handler.
     pub fn to_record(&self) -> OwnedRecord {
-        self.0.to_record()
+        to_record(self.0.outgoing())
     }
 }
 
@@ -80,26 +79,22 @@ impl<T> std::fmt::Debug for Reply<T> {
 
 impl Message {
     /// Makes it the answer to `request`.
-    pub(crate) fn answering(mut self, request: Record<'_>, topic: &str) -> Self {
-        self.topic = topic.into();
-        self.key = self.key.or_else(|| request.key().map(Vec::from));
-        for name in [CORRELATION_ID, "traceparent"] {
-            let value = request.headers().get(name);
-            if value.is_some() && Headers(&self.headers).get(name).is_none() {
-                Header { name: name.as_bytes(), value }.write(&mut self.headers);
-            }
-        }
-        self
+    #[inline]
+    pub(crate) fn answering(self, request: Record<'_>, topic: &str) -> Self {
+        self.to(topic).inherit(request, &[CORRELATION_ID, "traceparent"])
     }
 }
 
+#[inline]
 fn hold<T>(replies: impl IntoIterator<Item = Reply<T>>, context: Context<'_>) -> Outcome {
-    let Some(producer) = context.surroundings.producer.filter(|_| context.surroundings.replies)
-    else {
+    let (ledger, request) = (context.surroundings.ledger, context.records[0]);
+    let Some((ledger, topic)) = ledger.and_then(|it| Some((it, it.reply_topic.as_ref()?))) else {
         let text = "the handler returned a `Reply`, but its consumer has no `reply_to`";
         return Outcome::Failed(Fault::new(FailureKind::Handler, text).with(Remedy::Wait));
     };
-    replies.into_iter().for_each(|reply| producer.hold_reply(reply.0));
+    for Reply(reply, _) in replies {
+        ledger.send(ledger.call_for(request), reply.answering(request, topic), true);
+    }
     Outcome::Accepted
 }
 

@@ -4,6 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::record::TestRecord;
 use crate::clients::rdkafka::Cluster;
+use crate::contracts::decode::Decode;
+use crate::contracts::publish::message::Message;
+use crate::contracts::publish::producer::Producer;
 use crate::contracts::status::{ConsumerStatus, Phase};
 use crate::runtime::consumer::Consumer;
 use crate::runtime::plan::EMBEDDED_PARTITIONS;
@@ -36,7 +39,27 @@ impl Broker {
         if self.cluster.create_embedded(topic, EMBEDDED_PARTITIONS) {
             self.service.consumers.iter().for_each(|consumer| consumer.replan.notify_one());
         }
-        expect(self.cluster.write(record.into().to(topic)).await.map_err(|refusal| refusal.error));
+        expect(self.cluster.write(record.into().to(topic)).await);
+    }
+
+    /// Writes a message, which may have a schema, to its topic.
+    pub async fn publish(&self, message: Message) {
+        expect(self.producer().send(message).await);
+        self.service.consumers.iter().for_each(|consumer| consumer.replan.notify_one());
+    }
+
+    /// The value of every record in `topic`, decoded as a handler's argument would be.
+    pub async fn values<T: for<'r> Decode<'r>>(&self, topic: &str) -> Vec<T> {
+        let (producer, mut values) = (self.producer(), Vec::new());
+        for record in self.published(topic).await {
+            values.push(expect(producer.decode(&record).await));
+        }
+        values
+    }
+
+    fn producer(&self) -> Producer {
+        let own = self.service.consumers.iter().find(|it| Arc::ptr_eq(&it.cluster, &self.cluster));
+        Producer::new(own.expect("the cluster is a consumer's").outlet.clone())
     }
 
     /// Waits until every running consumer has finished every record, retries included.

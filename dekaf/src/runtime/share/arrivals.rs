@@ -218,7 +218,8 @@ impl Session {
             role.unwrap_or_else(|| Role { source: held.partition.topic.clone(), tier: None });
         let delay = role.tier.filter(|_| !consumer.commons.skip_delays);
         let mut new_claim = || {
-            let claim = Claim::new(held.partition.clone(), role.clone(), Some(held.lease.clone()));
+            let claim =
+                Claim::new(held.partition.clone(), role.clone(), Some(held.lease.clone()), None);
             consumer.add_claim(&claim, Checkpoint::at(Position { offset: 0, epoch: None }, None));
             held.claims.push(claim.clone());
             claim

@@ -1,7 +1,6 @@
-//! A consumer's way out to its cluster: for what is published, and for requests.
+//! The asking side of request and reply.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -10,19 +9,19 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tracing::error;
 
-use super::plan::EMBEDDED_PARTITIONS;
+use super::outlet::Outlet;
 use crate::clients::direct::Direct;
 use crate::clients::rdkafka::Cluster;
 use crate::contracts::fetch::{Feed, Fetched, Fetcher};
-use crate::contracts::layer::BoxFuture;
-use crate::contracts::publish::message::{Confirmation, Message, answered};
-use crate::contracts::publish::producer::Sink;
+use crate::contracts::publish::message::Message;
+use crate::contracts::publish::producer::refused;
 use crate::contracts::publish::reply::{CORRELATION_ID, REPLY_ERROR, REPLY_TO};
+use crate::runtime::plan::EMBEDDED_PARTITIONS;
 use crate::words::credit::{Budget, Load};
 use crate::words::error::{Error, ErrorKind};
 use crate::words::record::OwnedRecord;
 use crate::words::run::Slice;
-use crate::words::text::Escaped;
+use crate::words::text::{Escaped, unique_id};
 use crate::words::topic::{Position, TopicPartition};
 
 /// New partitions of a reply topic are noticed this soon.
@@ -32,8 +31,8 @@ const WINDOW: Load = Load { records: 20_000, bytes: 8 << 20 };
 /// The requests that wait for a reply, by correlation id.
 type Waiting = Mutex<HashMap<String, oneshot::Sender<OwnedRecord>>>;
 
-pub(crate) struct Outlet {
-    cluster: Arc<Cluster>,
+#[derive(Default)]
+pub(super) struct Requests {
     waiting: Arc<Waiting>,
     /// By reply topic.
     listeners: tokio::sync::Mutex<HashMap<String, Listener>>,
@@ -49,15 +48,10 @@ struct Listener {
     is_void: Arc<AtomicBool>,
 }
 
-impl Outlet {
-    pub(super) fn new(cluster: Arc<Cluster>) -> Arc<Self> {
-        let (waiting, listeners) = Default::default();
-        Arc::new(Self { cluster, waiting, listeners })
-    }
-
+impl Requests {
     /// Returns once nothing that is written to `topic` from now on can be missed.
-    async fn listen(&self, topic: &str) -> Result<(), Error> {
-        let (cluster, mut listeners) = (&self.cluster, self.listeners.lock().await);
+    async fn listen(&self, cluster: &Cluster, topic: &str) -> Result<(), Error> {
+        let mut listeners = self.listeners.lock().await;
         listeners.retain(|_, listener| !listener.is_void.load(Ordering::Relaxed));
         if listeners.get(topic).is_some_and(|listener| listener.looked.elapsed() < LOOK_EVERY) {
             return Ok(());
@@ -125,40 +119,27 @@ impl Drop for Listed<'_> {
     }
 }
 
-impl Sink for Outlet {
-    fn send(&self, message: &Message, is_watched: bool) -> Confirmation {
-        if let Err(refusal) = message.check() {
-            if !is_watched {
-                error!("{}", refusal.error);
-            }
-            return answered(Err(refusal));
-        }
-        self.cluster.create_embedded(&message.topic, EMBEDDED_PARTITIONS);
-        self.cluster.begin_write(message.outgoing(), is_watched)
-    }
-
-    fn request(
-        &self,
+impl Outlet {
+    pub(super) async fn ask(
+        self: Arc<Self>,
         message: Message,
         reply_to: String,
-    ) -> BoxFuture<'_, Result<OwnedRecord, Error>> {
-        Box::pin(async move {
-            self.listen(&reply_to).await?;
-            // Each state has keys from the operating system, so no two processes make the same id.
-            let [high, low] = [0, 1].map(|half| RandomState::new().hash_one(half));
-            let (id, (asker, answer)) = (format!("{high:016x}{low:016x}"), oneshot::channel());
-            self.waiting.lock().insert(id.clone(), asker);
-            let _listed = Listed(&self.waiting, &id);
-            let message = message.header(CORRELATION_ID, &id).header(REPLY_TO, &reply_to);
-            self.send(&message, true).wait().await.clone().map_err(|refusal| refusal.error)?;
-            let reply = answer.await.map_err(|_| Error::kafka("the request was given up"))?;
-            match reply.record().headers().get(REPLY_ERROR).map(String::from_utf8_lossy) {
-                Some(cause) => Err(Error::new(
-                    ErrorKind::Rejected,
-                    format!("the request failed: {}", Escaped(cause)),
-                )),
-                None => Ok(reply),
-            }
-        })
+    ) -> Result<OwnedRecord, Error> {
+        self.requests.listen(&self.cluster, &reply_to).await?;
+        let (id, (asker, answer)) = (unique_id(), oneshot::channel());
+        self.requests.waiting.lock().insert(id.clone(), asker);
+        let _listed = Listed(&self.requests.waiting, &id);
+        let sent =
+            self.send_one(&message.header(CORRELATION_ID, &id).header(REPLY_TO, &reply_to))?;
+        sent.shipment.stored(0..1).await.map_err(|(_, refusal)| refused(&refusal))?;
+        drop(sent);
+        let reply = answer.await.map_err(|_| Error::kafka("the request was given up"))?;
+        match reply.record().headers().get(REPLY_ERROR).map(String::from_utf8_lossy) {
+            Some(cause) => Err(Error::new(
+                ErrorKind::Rejected,
+                format!("the request failed: {}", Escaped(cause)),
+            )),
+            None => Ok(reply),
+        }
     }
 }

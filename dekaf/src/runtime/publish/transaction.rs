@@ -1,0 +1,112 @@
+//! What a member's calls have made for its next transaction.
+//!
+//! To the lanes a record has finished as soon as its outputs are held here. That is safe because
+//! only a transaction commits offsets, and it takes the outputs and the offsets in one step.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use dekaf_wire::produce::Transactor;
+use parking_lot::{Mutex, RwLockReadGuard};
+use tokio::sync::Notify;
+
+use crate::clients::direct;
+use crate::contracts::publish::outputs::Outputs;
+use crate::runtime::claim::Claim;
+use crate::runtime::consumer::Consumer;
+use crate::runtime::item::Item;
+use crate::words::error::Error;
+use crate::words::outcome::Fault;
+use crate::words::run::Slice;
+
+/// Some finished records, and what must be written with their offsets.
+pub(super) struct Parcel {
+    pub claim: Arc<Claim>,
+    pub records: Slice,
+    pub outputs: Outputs,
+}
+
+#[derive(Clone)]
+pub(super) enum Standing {
+    Ready,
+    /// Nothing may be committed until every claim has gone back to its last commit.
+    Aborted,
+    /// Only the broker knows what the last commit is.
+    InDoubt(Error),
+}
+
+/// Why a record's outputs could not be written the last time.
+#[derive(Clone)]
+pub(in crate::runtime) struct Verdict {
+    pub fault: Fault,
+    /// It was one of a batch, and must be called alone to see whether it is to blame.
+    pub is_suspicion: bool,
+}
+
+pub(in crate::runtime) struct Transaction {
+    pub(super) transactor: Arc<tokio::sync::Mutex<Transactor>>,
+    pub(super) parcels: Mutex<Vec<Parcel>>,
+    pub(super) standing: Mutex<Standing>,
+    /// How many have failed in a row, other than by a record's fault.
+    pub(super) failures: AtomicU32,
+    /// There are outputs to commit.
+    pub(super) filled: Notify,
+    /// It is not ready.
+    pub(super) failed: Notify,
+}
+
+impl Transaction {
+    /// An instance keeps its id for the life of the process, so it ends what it has left open.
+    pub(in crate::runtime) fn new(
+        consumer: &Consumer,
+        instance: usize,
+    ) -> Result<Arc<Self>, Error> {
+        let group = &consumer.settings.group;
+        let id = format!("{group}-dekaf-{}-{instance}", consumer.incarnation);
+        let transactor = Arc::new(direct::transactor(&consumer.cluster, &id, group)?.into());
+        let (standing, (parcels, failures, filled, failed)) =
+            (Standing::Ready.into(), Default::default());
+        Ok(Arc::new(Self { transactor, parcels, standing, failures, filled, failed }))
+    }
+
+    pub(super) fn hold(&self, claim: &Arc<Claim>, records: &Slice, outputs: Outputs) {
+        if !outputs.is_empty() {
+            self.parcels.lock().push(Parcel {
+                claim: claim.clone(),
+                records: records.clone(),
+                outputs,
+            });
+            self.filled.notify_one();
+        }
+    }
+
+    pub(in crate::runtime) fn is_failing(&self) -> bool {
+        self.failures.load(Ordering::Relaxed) > 0
+    }
+
+    /// Parcels and claims keep each other alive.
+    pub(in crate::runtime) fn clear(&self) {
+        self.parcels.lock().clear();
+    }
+}
+
+impl Consumer {
+    /// What finishes while this is held goes into one transaction.
+    pub(in crate::runtime) fn between_transactions(&self) -> RwLockReadGuard<'_, ()> {
+        self.cut.read_recursive()
+    }
+}
+
+impl Item {
+    /// A record that is tried again after its verdict gets a real call, as the cause may be gone.
+    pub(super) fn verdict(&self, is_alone: bool) -> Option<Fault> {
+        self.claim.transaction.as_ref()?;
+        let mut verdicts = self.claim.verdicts.lock();
+        let Verdict { fault, is_suspicion } = verdicts.get(&self.offset())?.clone();
+        if is_alone && !is_suspicion && self.ladder.failed_here() > 0 {
+            verdicts.remove(&self.offset());
+            return None;
+        }
+        (!is_alone || !is_suspicion).then_some(fault)
+    }
+}

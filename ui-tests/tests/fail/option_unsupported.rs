@@ -1,6 +1,0 @@
-use dekaf::prelude::*;
-
-#[consumer(topics = ["orders"], group = "billing", transactional)]
-async fn bill() {}
-
-fn main() {}
