@@ -7,7 +7,7 @@ use dekaf_servers::{Client, Kafka};
 
 use crate::contenders::Contender;
 use crate::measure::{self, PATIENCE};
-use crate::topics::Topic;
+use crate::topics::{RECEIPTS, Topic};
 use crate::workloads::Workload;
 
 /// Brokers of your own, whose topics are kept between runs.
@@ -48,6 +48,7 @@ impl Clusters {
         let Workload { cluster, topic, .. } = *workload;
         let (site, plain_address) = self.site(cluster);
         topic.fill(&Client::new(&plain_address))?;
+        RECEIPTS.fill(&Client::new(&plain_address))?;
         let is_warm = self.last_read.replace((cluster, topic)) == Some((cluster, topic));
         if !is_warm && topic.records > 0 {
             let records = topic.records * 95 / 100;

@@ -8,6 +8,7 @@ use std::sync::mpsc::{self, Receiver};
 use anyhow::{Context, ensure};
 
 use crate::clusters::Site;
+use crate::framed::{self, Format};
 use crate::meter::CA_FILE;
 use crate::workloads::{FIRST_RECORD, Workload};
 
@@ -102,6 +103,8 @@ impl Contender {
         command.args([workload.handler, &site.brokers, workload.topic.name, &group, &records]);
         if matches!(self, Self::Dekaf | Self::OnLibrdkafka) {
             command.args(workload.settings.split_whitespace());
+            let url = framed::registry_url().filter(|_| workload.topic.format != Format::Json);
+            command.args(url.map(|url| format!("schema_registry.url={url}")));
         }
         command.args(match self {
             Self::OnLibrdkafka => vec!["fetcher=librdkafka"],

@@ -8,6 +8,7 @@ mod by_hand;
 mod clusters;
 mod contenders;
 mod delays;
+mod framed;
 mod measure;
 mod meter;
 mod singles;

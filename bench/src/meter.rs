@@ -25,13 +25,12 @@ struct Total {
     reported: Option<Instant>,
 }
 
-#[derive(serde::Deserialize)]
-#[expect(dead_code, reason = "decoding the fields is the work")]
+#[derive(Clone, serde::Deserialize)]
 pub(crate) struct Order {
-    id: u64,
-    cents: u64,
-    customer: String,
-    note: String,
+    pub id: u64,
+    pub cents: u64,
+    pub customer: String,
+    pub note: String,
 }
 
 /// What a contender is asked to do.

@@ -8,6 +8,7 @@ use fastrand::Rng;
 use rdkafka::ClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
+use crate::framed::{self, Format};
 use crate::singles;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,6 +21,7 @@ pub(crate) struct Topic {
     /// Whether one record in a hundred has the same key.
     pub hot: bool,
     pub batches: Batches,
+    pub format: Format,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,6 +41,7 @@ pub(crate) const SMALL: Topic = Topic {
     keys: 10_000,
     hot: false,
     batches: Batches::Full { codec: "none" },
+    format: Format::Json,
 };
 pub(crate) const LARGE: Topic = Topic { name: "large", records: 5_300_000, bytes: 1_000, ..SMALL };
 pub(crate) const ZSTD: Topic =
@@ -47,6 +50,8 @@ pub(crate) const SINGLES: Topic =
     Topic { name: "singles", records: 6_300_000, batches: Batches::OfOneRecord, ..SMALL };
 pub(crate) const HOT: Topic = Topic { name: "hot", records: 1_000_000, hot: true, ..SMALL };
 pub(crate) const SHAPED: Topic = Topic { records: 8_400_000, ..SMALL };
+/// What pipelines write to.
+pub(crate) const RECEIPTS: Topic = Topic { name: "receipts", ..LIVE };
 /// Written while its contenders run.
 pub(crate) const LIVE: Topic = Topic { name: "live", records: 0, ..SMALL };
 
@@ -55,6 +60,9 @@ impl Topic {
     pub(crate) fn fill(&self, kafka: &Client) -> anyhow::Result<()> {
         if kafka.in_sync(self.name).is_empty() {
             kafka.create(self.name, self.partitions, &[]);
+        }
+        if self.format != Format::Json {
+            framed::start_registry(kafka);
         }
         let held = self.held(kafka.address())?;
         if held >= self.records {
@@ -86,7 +94,11 @@ impl Topic {
                 .into_bytes();
         value.resize_with(self.bytes - 2, || rng.alphanumeric() as u8);
         value.extend(b"\"}");
-        Message { key: Some(key.to_string().into()), value: Some(value), ..Message::default() }
+        Message {
+            key: Some(key.to_string().into()),
+            value: Some(self.format.convert(value)),
+            ..Message::default()
+        }
     }
 
     fn held(&self, brokers: &str) -> anyhow::Result<u64> {

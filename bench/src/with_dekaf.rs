@@ -3,7 +3,8 @@
 use dekaf::prelude::*;
 
 use crate::meter::{Order, Task, WAIT, count};
-use crate::{delays, tally};
+use crate::topics::RECEIPTS;
+use crate::{delays, framed, tally};
 
 #[dekaf::handler]
 async fn raw(value: &[u8]) {
@@ -18,6 +19,23 @@ async fn json(Json(order): Json<Order>) {
 #[dekaf::handler]
 async fn batch(orders: Batch<Json<Order>>) {
     orders.into_iter().for_each(count);
+}
+
+#[derive(serde::Serialize)]
+struct Receipt {
+    id: u64,
+    cents: u64,
+    tax: u64,
+    customer: String,
+    note: String,
+}
+
+#[dekaf::handler]
+async fn pipeline(Key(key): Key<&[u8]>, Json(order): Json<Order>, producer: Producer) {
+    let Order { id, cents, customer, note } = order;
+    let receipt = Receipt { id, cents, tax: cents / 5, customer, note };
+    producer.send(Message::new(RECEIPTS.name, Json(receipt)).key(key));
+    count(id);
 }
 
 #[dekaf::handler]
@@ -69,6 +87,7 @@ pub(crate) async fn run(task: Task, settings: Vec<String>) -> Result<(), dekaf::
         }
     }
     let come_back = settings.iter().any(|setting| setting.starts_with("retry_topics"));
+    let has_registry = settings.iter().any(|setting| setting.starts_with("schema_registry"));
     let mut run = dekaf::run().brokers(task.brokers).state(Failing { one_in, come_back });
     for (name, value) in task.security {
         run = run.set(&format!("kafka.{name}"), value);
@@ -80,6 +99,11 @@ pub(crate) async fn run(task: Task, settings: Vec<String>) -> Result<(), dekaf::
             "raw" | "keyed" => run.consumer::<raw>(name, options),
             "json" => run.consumer::<json>(name, options),
             "batch" => run.consumer::<batch>(name, options),
+            "pipeline" | "transactional" => run.consumer::<pipeline>(name, options),
+            "avro" if has_registry => run.consumer::<framed::avro>(name, options),
+            "avro" => run.consumer::<framed::bare_avro>(name, options),
+            "protobuf" if has_registry => run.consumer::<framed::protobuf>(name, options),
+            "protobuf" => run.consumer::<framed::bare_protobuf>(name, options),
             "io" => run.consumer::<io>(name, options),
             "latency" => run.consumer::<latency>(name, options),
             "soak" => run.consumer::<soak>(name, options),

@@ -5,6 +5,7 @@ use crate::contenders::Contender::{
     self, ByHand, Dekaf, JavaShare, OnLibrdkafka, ParallelConsumer, Plain, Ruststream, Spring,
     SpringByRecord,
 };
+use crate::framed::Format;
 use crate::topics::{HOT, LARGE, LIVE, SHAPED, SINGLES, SMALL, Topic, ZSTD};
 
 #[derive(Clone, Copy)]
@@ -48,6 +49,7 @@ const IO: Workload = Workload {
 };
 const NARROW: Topic = Topic { name: "narrow", partitions: 1, ..SHAPED };
 const SHAPE: Workload = Workload { records: 8_000_000, contenders: &[Dekaf], ..KEYED };
+const DECODING: Workload = Workload { records: 8_000_000, contenders: &[Dekaf, Plain], ..RAW };
 const FAILING: Workload = Workload { handler: "failing", contenders: &[Dekaf], ..RAW };
 
 pub(crate) const TIMED: &[Workload] = &[
@@ -68,6 +70,27 @@ pub(crate) const TIMED: &[Workload] = &[
         ..JSON
     },
     Workload { name: "batch", handler: "batch", records: JSON.records, ..AMONG_FRAMEWORKS },
+    Workload { name: "pipeline", handler: "pipeline", records: 8_000_000, ..AMONG_FRAMEWORKS },
+    Workload {
+        name: "transactional",
+        handler: "transactional",
+        records: 8_000_000,
+        settings: "transactional=true",
+        ..AMONG_FRAMEWORKS
+    },
+    Workload {
+        name: "avro",
+        topic: Topic { name: "avro", format: Format::Avro, ..SHAPED },
+        handler: "avro",
+        ..DECODING
+    },
+    Workload {
+        name: "protobuf",
+        topic: Topic { name: "protobuf", format: Format::Protobuf, records: 21_000_000, ..SMALL },
+        handler: "protobuf",
+        records: 20_000_000,
+        ..DECODING
+    },
     KEYED,
     IO,
     Workload { name: "hot", topic: HOT, records: 400_000, ..IO },

@@ -9,6 +9,7 @@ pub mod process;
 pub mod reader;
 pub mod scene;
 pub mod script;
+pub mod shop;
 
 /// Waits for a condition, and fails the test with it after 60 s or the given seconds.
 #[macro_export]

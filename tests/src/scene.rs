@@ -95,6 +95,16 @@ impl Scene {
         format!("{}.DLQ", self.name)
     }
 
+    /// The name of the topic that `forward` writes to.
+    pub fn out(&self) -> String {
+        format!("{}.out", self.name)
+    }
+
+    /// The partition and offset of the source of each record there that is committed.
+    pub fn forwarded(&self) -> Vec<String> {
+        self.kafka.read(&self.out()).iter().map(|one| one.header("from").into()).collect()
+    }
+
     /// The name of one of the group's retry topics.
     pub fn tier(&self, delay: &str) -> String {
         format!("{0}-{0}-retry-{delay}", self.name)

@@ -98,8 +98,17 @@ pub async fn obey_batch(
     answers
 }
 
-/// Sends the record on to `{topic}.out` unless it says `quiet`, and then obeys it. The header
-/// `from` has its partition and offset.
+/// Sends the record on to `{topic}.out` unless it says `quiet`. The header `from` has its
+/// partition and offset, and `attempt` its attempt.
+fn send_on(order: &str, record: Record<'_>, producer: &Producer) {
+    if order != "quiet" {
+        let from = format!("{} {}", record.partition(), record.offset());
+        let message = Message::new(format!("{}.out", record.topic()), order).key(record.key());
+        producer.send(message.header("from", from).header("attempt", record.attempt().to_string()));
+    }
+}
+
+/// Sends the record on to `{topic}.out`, and then obeys it.
 #[dekaf::handler]
 pub async fn forward(
     order: &str,
@@ -108,12 +117,20 @@ pub async fn forward(
     cancel: Cancel,
     producer: Producer,
 ) -> Ack {
-    if order != "quiet" {
-        let from = format!("{} {}", record.partition(), record.offset());
-        let message = Message::new(format!("{}.out", record.topic()), order).key(record.key());
-        producer.send(message.header("from", from));
-    }
+    send_on(order, record, &producer);
     obey(order, record, journal, cancel).await
+}
+
+/// Likewise for a batch.
+#[dekaf::handler]
+pub async fn forward_batch(
+    batch: Batch<(&str, Record<'_>)>,
+    journal: State<Journal>,
+    cancel: Cancel,
+    producer: Producer,
+) -> Vec<Ack> {
+    batch.iter().for_each(|&(order, record)| send_on(order, record, &producer));
+    obey_batch(batch, journal, cancel).await
 }
 
 /// Accepts at once and does the work later, which is what committing early comes to.

@@ -42,6 +42,19 @@ fn is_invalid(number: u32) -> bool {
     number % 41 == 7
 }
 
+/// By another decoder than ours, which lacks zstd.
+fn decode(batch: &[u8]) -> Vec<kafka_protocol::records::Record> {
+    let mut plain = batch.to_vec();
+    if batch[22] != 0 {
+        let mut body = Vec::with_capacity(1_000);
+        zstd_safe::decompress(&mut body, &batch[61..]).unwrap();
+        let length = (49 + body.len() as i32).to_be_bytes();
+        plain = [&batch[..8], &length, &batch[12..22], &[0], &batch[23..61], &body].concat();
+        super::writer::seal(&mut plain);
+    }
+    RecordBatchDecoder::decode(&mut &plain[..]).unwrap().records
+}
+
 impl Brokers {
     fn fails(&mut self) -> bool {
         self.rng.u8(..100) < self.fault_rate
@@ -51,7 +64,7 @@ impl Brokers {
         &mut self,
         broker: &str,
         index: usize,
-        mut batch: bytes::Bytes,
+        batch: bytes::Bytes,
     ) -> Result<i64, ResponseError> {
         if self.fails() {
             return Err(
@@ -59,8 +72,7 @@ impl Brokers {
             );
         }
         let (moves, forgets, dithers) = (self.fails(), self.fails() && self.forgets, self.fails());
-        let (log, records) =
-            (&mut self.logs[index], RecordBatchDecoder::decode(&mut batch).unwrap().records);
+        let (log, records) = (&mut self.logs[index], decode(&batch));
         log.leader ^= i32::from(moves);
         if broker != format!("broker:{}", log.leader) {
             return Err(NotLeaderOrFollower);

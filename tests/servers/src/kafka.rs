@@ -85,7 +85,7 @@ impl Kafka {
         };
         let brokers = (0..count).map(broker).collect();
         let mut kafka = Self { brokers, quick_start, _sweeper: sweeper(folder.path()), folder };
-        kafka.make_certificate();
+        jvm::make_certificate(kafka.folder.path());
         let controller = free_port();
         for at in 0..count {
             fs::write(kafka.file(at, "properties"), kafka.properties(at, controller, setup))
@@ -183,16 +183,6 @@ impl Kafka {
         command.arg("-cp").arg(jvm::jars().join("*")).arg(class);
     }
 
-    fn make_certificate(&self) {
-        let keytool = |arguments: &str| {
-            let arguments =
-                format!("{arguments} -alias kafka -keystore kafka.p12 -storepass loopback");
-            run(Command::new("keytool").current_dir(self.folder.path()).args(arguments.split(' ')));
-        };
-        keytool("-genkeypair -keyalg EC -dname CN=127.0.0.1 -ext san=ip:127.0.0.1");
-        keytool("-exportcert -rfc -file ca.pem");
-    }
-
     fn properties(&self, at: usize, controller: u16, setup: &Setup) -> String {
         let Broker { port, side_ports: [proxied, ssl], proxy_port, ref added, .. } =
             self.brokers[at];
@@ -222,7 +212,7 @@ impl Kafka {
             format!("share.coordinator.state.topic.replication.factor={count}"),
             format!("min.insync.replicas={}", count.min(2)),
             format!("listener.security.protocol.map={PROTOCOLS}{protocols}"),
-            format!("ssl.keystore.location={}", self.folder.path().join("kafka.p12").display()),
+            format!("ssl.keystore.location={}", self.folder.path().join("server.p12").display()),
             "ssl.keystore.type=PKCS12\nssl.keystore.password=loopback".into(),
             // The last of two values wins.
             setup.settings.replace("{broker}", &at.to_string()),

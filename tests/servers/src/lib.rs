@@ -12,6 +12,7 @@ mod postgres;
 mod process;
 mod proxy;
 pub mod raw;
+mod registry;
 mod setup;
 
 pub use batches::StoredBatch;
@@ -21,4 +22,5 @@ pub use kafka::Kafka;
 pub use postgres::Postgres;
 pub use process::{free_port, signal, wait_until};
 pub use proxy::Proxy;
+pub use registry::Registry;
 pub use setup::Setup;

@@ -4,7 +4,7 @@
 
 use dekaf::Options;
 use dekaf_tests::journal::Journal;
-use dekaf_tests::script::{hasty, obey, obey_batch};
+use dekaf_tests::script::{forward, forward_batch, hasty, obey, obey_batch};
 
 #[tokio::main(worker_threads = 2)]
 async fn main() {
@@ -17,6 +17,8 @@ async fn main() {
     let (run, journal) = (dekaf::run(), Journal::open("journal"));
     let run = match std::env::var("HANDLER").as_deref() {
         Ok("batch") => run.state(journal).consumer::<obey_batch>("main", options),
+        Ok("forward") => run.state(journal).consumer::<forward>("main", options),
+        Ok("forward-batch") => run.state(journal).consumer::<forward_batch>("main", options),
         Ok("hasty") => run.state(journal).consumer::<hasty>("main", options),
         Ok("stateless") => run.consumer::<obey>("main", options),
         #[cfg(feature = "real")]

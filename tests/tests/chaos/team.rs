@@ -20,6 +20,18 @@ pub(crate) struct Plan {
     /// What the checker is told.
     pub promised_order: &'static str,
     pub handler: &'static str,
+    /// Further settings.
+    pub extra: &'static [(&'static str, &'static str)],
+}
+
+impl Plan {
+    pub(crate) fn has(&self, setting: &str) -> bool {
+        self.extra.iter().any(|(key, _)| *key == setting)
+    }
+
+    pub(crate) fn publishes(&self) -> bool {
+        self.handler.starts_with("forward")
+    }
 }
 
 pub(crate) struct Member {
@@ -47,6 +59,9 @@ impl Team {
     pub(crate) fn new(cluster: &Cluster, plan: Plan) -> Self {
         let scene = Scene::on(&cluster.kafka.address(), PARTITIONS);
         scene.shut_gate(true);
+        if plan.publishes() {
+            scene.kafka.create(&scene.out(), 3, &[]);
+        }
         let (members, leavers, incidents, commits, ends) = Default::default();
         let proxy_address = cluster.proxy.address();
         let java = cluster.java.clone();
@@ -71,7 +86,9 @@ impl Team {
             ("shutdown.timeout", "3s"),
         ];
         // A batch that times out is called again as a whole, by design.
-        settings.extend((handler != "batch").then_some(("timeout", "400ms")));
+        settings
+            .extend((handler != "batch" && !self.plan.publishes()).then_some(("timeout", "400ms")));
+        settings.extend(self.plan.extra);
         let classic =
             [("kafka.session.timeout.ms", "6000"), ("kafka.heartbeat.interval.ms", "500")];
         match protocol {
@@ -94,17 +111,18 @@ impl Team {
     /// The `at`-th of `total` records. One of them is stuck until the end, but not in a share
     /// group, where that stalls its partition.
     pub(crate) fn record(
-        Plan { handler, protocol, .. }: Plan,
+        plan @ Plan { handler, protocol, .. }: Plan,
         at: usize,
         total: usize,
         rng: &mut fastrand::Rng,
     ) -> Message {
         let value = match (rng.u32(..5_000), handler) {
             (_, "single") if at == total * 2 / 3 && protocol != "share" => "wait",
-            (0, "single") => "hang 1",
-            (1..6, "single") => "panic 1",
+            (0, _) if handler == "single" || plan.has("timeout") => "hang 1",
+            (1..6, "single" | "forward") => "panic 1",
+            (600..620, _) if plan.has("retry_topics") => "fail 4",
             (6..8, _) => "fail",
-            (8..20, "single") | (8..10, _) => "fail 1",
+            (8..20, "single" | "forward") | (8..10, _) => "fail 1",
             (20..600, _) => "sleep 2",
             _ => "ok",
         };
@@ -145,6 +163,16 @@ impl Team {
         let freed = now();
         self.scene.shut_gate(false);
         self.await_commits(&ends);
+        if self.plan.has("retry_topics") {
+            let (kafka, group, tier) =
+                (&self.scene.kafka, &self.scene.name, self.scene.tier("200ms"));
+            _ = wait_until(60, || {
+                let commits = kafka.committed(group, &tier);
+                let is_committed =
+                    |(at, offset)| commits.get(&at).is_some_and(|(end, _)| *end > offset);
+                kafka.read(&tier).iter().map(place).all(is_committed)
+            });
+        }
 
         self.members.iter().for_each(|member| member.process.signal("TERM"));
         for member in self.members.iter_mut().chain(&mut self.leavers) {

@@ -10,6 +10,7 @@ mod idempotency;
 mod ladder;
 mod order;
 mod publishing;
+mod schemas;
 mod scopes;
 mod share;
 mod stored;

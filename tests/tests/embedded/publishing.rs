@@ -163,12 +163,21 @@ async fn echo(word: String) -> Reply<String> {
 }
 
 #[tokio::test]
-async fn replies_with_nowhere_safe_to_go_are_refused_at_start_up() {
+async fn publishing_that_cannot_be_safe_is_refused_at_start_up() {
+    const EXACT: (&str, &str) = ("transactional", "true");
     let cases = [
         (run::<echo>(options(&[])), "needs a `reply_to`"),
         (run::<echo>(options(&[("reply_to", "in")])), "which it consumes"),
         (run::<echo>(options(&[("reply_to.header", "true")])), "needs `reply_to.allow`"),
         (run::<fan_out>(options(&[("reply_to", "out")])), "cannot go with a `Batch`"),
+        (run::<fan_out>(options(&[("producer.partitioner", "random")])), "cannot publish"),
+        (run::<shout>(options(&[EXACT, ("order", "key")])), "keeps partition order"),
+        (run::<shout>(options(&[EXACT, ("share", "true")])), "cannot go with `share`"),
+        (run::<fan_out>(options(&[EXACT, ("instances", "2")])), "span their transactions"),
+        (
+            run::<shout>(options(&[EXACT, ("kafka.isolation.level", "read_uncommitted")])),
+            "`isolation.level`",
+        ),
     ];
     for ((run, _), cause) in cases {
         let error = run.brokers("embedded").start().await.unwrap_err().to_string();

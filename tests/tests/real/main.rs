@@ -9,7 +9,9 @@ mod postgres;
 mod publishing;
 mod quick_keys;
 mod saved_progress;
+mod schemas;
 mod shutdown;
 mod tiers;
+mod transactions;
 
 const SERVICE: &str = env!("CARGO_BIN_EXE_service");

@@ -125,3 +125,32 @@ fn without_the_right_to_read_nothing_is_committed_until_it_is_granted() {
     }
     assert_eq!(scene.journal.count("accept"), 2 * FETCHERS.len());
 }
+
+#[test]
+fn without_the_right_to_write_an_output_nothing_is_lost_and_the_topic_is_named() {
+    for transactional in ["false", "true"] {
+        let (scene, [mechanism, user, password]) = (BROKER.scene(), SCRAM_256);
+        scene.kafka.create(&scene.out(), 1, &[]);
+        scene.send(0, ["ok", "ok", "ok"]);
+        BROKER.java.allow(user, "DESCRIBE", &scene.out());
+        let brokers = BROKER.kafka.listener("SASL");
+        let settings = [
+            ("HANDLER", "forward"),
+            ("transactional", transactional),
+            ("dlq", "true"),
+            ("brokers", &*brokers),
+            ("kafka.security.protocol", "sasl_plaintext"),
+            ("kafka.sasl.mechanism", mechanism),
+            ("kafka.sasl.username", user),
+            ("kafka.sasl.password", password),
+        ];
+        let service = scene.spawn(SERVICE, &settings);
+        eventually!(
+            service.log().contains(&format!("{} refused it: authorization failed", scene.out()))
+        );
+        assert!(scene.committed()[0] <= 0);
+        BROKER.java.allow(user, "WRITE", &scene.out());
+        eventually!(scene.committed() == [3] && scene.forwarded().len() >= 3);
+        assert_eq!(scene.forwarded(), ["0 0", "0 1", "0 2"]);
+    }
+}

@@ -145,6 +145,9 @@ impl Session {
         };
         let settle = |stepped: Result<Result<(), _>, _>| stepped?.map_err(explain);
         are_ours()?;
+        if self.consumer.settings.connection.is_embedded() {
+            return self.make_believe(parcels, progress).await;
+        }
         let shipments = self.shipments(parcels).await;
         settle(transaction.step(|mut it| async move { it.write(&shipments).await }).await)
             .map_err(Failed::Otherwise)?;
@@ -176,13 +179,24 @@ impl Session {
         }
         settle(transaction.step(|mut it| async move { it.commit().await }).await)
             .map_err(Failed::InDoubt)?;
-        if self.consumer.settings.connection.is_embedded() {
-            // The mock keeps no offsets of a transaction.
-            let plain = progress
-                .iter()
-                .map(|(claim, checkpoint)| (claim.partition.clone(), checkpoint.clone()));
-            _ = self.member.commit(plain.collect()).await;
+        Ok(())
+    }
+
+    /// The mock keeps no offsets of a transaction, and its markers have no checksum.
+    async fn make_believe(&self, parcels: &[Parcel], progress: &Progress) -> Result<(), Failed> {
+        let (outlet, shipments) = (&self.consumer.outlet, self.shipments(parcels).await);
+        for (shipment, writer) in
+            shipments.iter().filter_map(|it| Some((it, outlet.writer.as_ref().ok()?)))
+        {
+            outlet.create_embedded_topics(shipment);
+            writer.send(shipment.clone());
         }
+        for parcel in parcels.iter().filter(|_| !shipments.is_empty()) {
+            _ = parcel.outputs.stored().await;
+        }
+        self.judge(parcels)?;
+        let plain = progress.iter().map(|(claim, at)| (claim.partition.clone(), at.clone()));
+        _ = self.member.commit(plain.collect()).await;
         Ok(())
     }
 
@@ -198,7 +212,6 @@ impl Session {
                 {
                     return Vec::new();
                 }
-                outlet.create_embedded_topics(&sent.shipment);
                 shipments.push(sent.shipment.clone());
             }
         }
