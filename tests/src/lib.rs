@@ -11,6 +11,11 @@ pub mod scene;
 pub mod script;
 pub mod shop;
 
+/// This page of the manual is compiled here, where its features are on.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/schemas.md")]
+struct Schemas;
+
 /// Waits for a condition, and fails the test with it after 60 s or the given seconds.
 #[macro_export]
 macro_rules! eventually {

@@ -20,3 +20,6 @@ struct Connections;
 
 #[doc = include_str!("../../docs/testing.md")]
 struct Testing;
+
+#[doc = include_str!("../../docs/publishing.md")]
+struct Publishing;
