@@ -139,6 +139,18 @@ impl Machine {
         }
     }
 
+    pub(super) fn drop_stale_batches(&mut self) {
+        let partitions = self.topics.values_mut().flat_map(|topic| &mut topic.partitions);
+        let mut drops_stamps = false;
+        for partition in partitions.filter(|it| self.transaction.is_none() && it.is_stale()) {
+            partition.unseal();
+            (partition.stamp, drops_stamps) = (None, true);
+        }
+        if drops_stamps {
+            self.renew_identity();
+        }
+    }
+
     /// Outside transactions a client may raise its own epoch, and each partition then begins at 0.
     fn renew_identity(&mut self) {
         self.identity = self.identity.and_then(Stamp::in_next_epoch);

@@ -149,6 +149,7 @@ impl Machine {
         if self.next_sweep.take_if(|at| *at <= now).is_some() {
             self.sweep(now);
         }
+        self.drop_stale_batches();
         if self.topics.values().all(Topic::is_idle) {
             return (Vec::new(), None);
         }

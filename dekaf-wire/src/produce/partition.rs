@@ -107,6 +107,17 @@ impl Partition {
         (self.cause, self.failures, self.squeezes) = (None, 0, false);
     }
 
+    /// Whether a batch waits to be sent again although some of it has been given up. That must
+    /// not land behind what others have written since.
+    pub(super) fn is_stale(&self) -> bool {
+        let is_given_up = |lot: &Lot| {
+            let cargo = lot.shipment.lock();
+            lot.indices.iter().any(|&index| !cargo.is_open(index))
+        };
+        self.flight.is_none()
+            && self.sealed.iter().flat_map(|sealed| &sealed.lots.0).any(is_given_up)
+    }
+
     /// Puts the sealed batch's records back in line, and says whether it was in doubt.
     pub(super) fn unseal(&mut self) -> bool {
         let Some(Sealed { lots, is_in_doubt, .. }) = self.sealed.take() else { return false };

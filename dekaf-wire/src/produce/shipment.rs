@@ -205,10 +205,21 @@ impl Shipment {
         });
     }
 
-    /// Tells of something that keeps the whole shipment from being sent.
-    pub fn hinder(&self, refusal: Refusal) {
-        let refusal = &Arc::new(refusal);
-        self.change(|cargo| (0..cargo.states.len()).for_each(|at| cargo.hinder(at, refusal)));
+    /// Tells the records for the refusal's topic that they cannot be sent for now.
+    pub fn hinder(&self, refusal: &Arc<Refusal>) {
+        self.change(|cargo| {
+            for index in 0..cargo.states.len() {
+                if cargo.records.get(index).topic == &*refusal.topic {
+                    cargo.hinder(index, refusal);
+                }
+            }
+        });
+    }
+
+    /// Those among `indices` that are neither stored nor refused.
+    pub fn open_among(&self, indices: &[usize]) -> Vec<usize> {
+        let cargo = self.lock();
+        indices.iter().copied().filter(|&index| cargo.is_open(index)).collect()
     }
 
     /// For a stand-in that keeps records itself: each gets [`Receipt::UNPLACED`].

@@ -100,7 +100,8 @@ impl Transactor {
     /// Begins a transaction, and writes `shipments`, which must not be patient.
     ///
     /// # Errors
-    /// Why the coordinator refused. A record that is refused says so in its shipment.
+    /// Why the coordinator refused. A record that is refused says so in its shipment, and others
+    /// may then be left waiting.
     pub async fn write(&mut self, shipments: &[Arc<Shipment>]) -> Result<(), Error> {
         if self.is_in_doubt {
             self.reset().await?;
@@ -109,7 +110,9 @@ impl Transactor {
         shipments.iter().for_each(|shipment| machine.take(shipment, None, now));
         machine.is_held = true;
         self.drive(|machine| machine.topics.values().all(|topic| topic.unplaced.is_empty())).await;
-        self.enlist(shipments).await?;
+        if !self.enlist(shipments).await? {
+            return Ok(());
+        }
         self.driver.machine.is_held = false;
         self.drive(|_| shipments.iter().all(|shipment| shipment.has_ended())).await;
         Ok(())
@@ -200,8 +203,8 @@ impl Transactor {
         }
     }
 
-    /// Tells the coordinator of the partitions that have records.
-    async fn enlist(&mut self, shipments: &[Arc<Shipment>]) -> Result<(), Error> {
+    /// Tells the coordinator of the partitions that have records. Says false if it refuses a topic.
+    async fn enlist(&mut self, shipments: &[Arc<Shipment>]) -> Result<bool, Error> {
         let loaded = |(name, topic): (&Arc<str>, &Topic)| {
             let all = topic.partitions.iter().zip(0..);
             let loaded = all.filter_map(|(partition, index)| partition.since().map(|_| index));
@@ -212,7 +215,7 @@ impl Transactor {
         let topics = self.driver.machine.topics.iter().filter(|(_, topic)| !topic.is_idle());
         let (topics, (producer, epoch)) = (topics.map(loaded).collect::<Vec<_>>(), self.identity());
         if topics.is_empty() {
-            return Ok(());
+            return Ok(true);
         }
         let request = AddPartitionsToTxnRequest::default()
             .with_v3_and_below_transactional_id(self.id.clone())
@@ -235,11 +238,11 @@ impl Transactor {
                 Err(error @ Error::Kafka(TopicAuthorizationFailed | UnknownTopicOrPartition)),
                 Some(topic),
             ) => {
-                let refusal = Refusal { topic, error };
-                shipments.iter().for_each(|shipment| shipment.hinder(refusal.clone()));
-                Ok(())
+                let refusal = Arc::new(Refusal { topic, error });
+                shipments.iter().for_each(|shipment| shipment.hinder(&refusal));
+                Ok(false)
             }
-            (result, _) => result.map(drop),
+            (result, _) => result.map(|_| true),
         }
     }
 

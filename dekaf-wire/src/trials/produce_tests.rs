@@ -38,6 +38,10 @@ struct Brokers {
     producers: i64,
 }
 
+fn number(value: &[u8]) -> u32 {
+    u32::from_be_bytes(value.try_into().unwrap())
+}
+
 fn is_invalid(number: u32) -> bool {
     number % 41 == 7
 }
@@ -77,7 +81,6 @@ impl Brokers {
         if broker != format!("broker:{}", log.leader) {
             return Err(NotLeaderOrFollower);
         }
-        let number = |value: &[u8]| u32::from_be_bytes(value.try_into().unwrap());
         let numbers: Vec<_> =
             records.iter().map(|one| number(one.value.as_ref().unwrap())).collect();
         if numbers.iter().copied().any(is_invalid) {
@@ -184,7 +187,22 @@ fn a_record_that_is_confirmed_lies_where_its_receipt_says_and_none_overtakes_ano
                 shipment.withdraw(*index..*index + 1);
                 *is_patient = false;
             }
-            flights.extend(machine.poll(now).0);
+            for ask in machine.poll(now).0 {
+                let Request::Produce(request) = &ask.1 else {
+                    flights.push(ask);
+                    continue;
+                };
+                let batches = request.topic_data[0].partition_data.iter();
+                for record in batches.flat_map(|one| decode(one.records.as_ref().unwrap())) {
+                    let (shipment, index, _) = &sent[number(&record.value.unwrap()) as usize];
+                    assert_eq!(
+                        shipment.open_among(&[*index]),
+                        [*index],
+                        "seed {seed}: it was given up"
+                    );
+                }
+                flights.push(ask);
+            }
             now += Duration::from_millis([1, 30, 900][rng.usize(..3)]);
             if !flights.is_empty() && rng.bool() {
                 let ask = flights.swap_remove(rng.usize(..flights.len()));

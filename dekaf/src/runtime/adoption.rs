@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use tracing::warn;
 
 use super::claim::{Claim, Ending, Role};
-use super::publish::transaction::Verdict;
+use super::publish::verdict::Verdict;
 use super::session::{Owned, Session};
 use super::starts::Beginning;
 use super::tier::Arrival;

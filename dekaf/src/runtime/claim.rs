@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::publish::confirm::Unconfirmed;
-use super::publish::transaction::{Transaction, Verdict};
+use super::publish::transaction::Transaction;
+use super::publish::verdict::Verdict;
 use super::share::lease::Lease;
 use crate::decisions::lanes::ClaimId;
 use crate::words::topic::TopicPartition;

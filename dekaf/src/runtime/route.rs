@@ -100,6 +100,7 @@ impl Consumer {
         let topic = &self.topic_for(item, destination);
         let copy = Outgoing { topic, key: record.key(), value: record.value(), headers };
         if settings.transactional {
+            item.refusal_by(topic).map_or(Ok(()), Err)?;
             let mut packing = Packing::default();
             packing.add_copy(copy);
             item.outputs.add(packing.seal(&self.outlet.backlog, false));

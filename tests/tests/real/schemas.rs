@@ -141,8 +141,11 @@ fn outputs_wait_in_order_for_a_registry_that_is_down() {
     let (scene, port) = (scene(), free_port());
     scene.send(0, (0..50).map(|id| format!(r#"{{"id": {id}, "price": {{"cents": 1}}}}"#)));
     let options = scene.options(&[("schema_registry.url", &url(port)), ("dlq", "true")]);
-    let _service = Running::start(scene.run::<copy_json>(options));
+    let service = Running::start(scene.run::<copy_json>(options));
     eventually!(scene.logged(&["[0]@0 stays uncommitted", "cannot be reached"]));
+    // Other topics go on, and what would overtake the outputs is refused.
+    let send = |topic: &str| block_on(service.0.producer().unwrap().send(Message::new(topic, "")));
+    assert!(send(&scene.dlq()).is_ok() && send(&scene.out()).is_err());
     forward(port);
     eventually!(scene.committed() == [50]);
     let id = |output: &dekaf_servers::Message| {

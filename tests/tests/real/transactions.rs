@@ -110,3 +110,36 @@ fn a_member_that_stops_within_a_transaction_is_fenced_and_holds_readers_up_for_s
     assert!(outputs.len() > before as usize + 200);
     assert!(outputs.iter().zip(0..).all(|(from, offset)| *from == format!("0 {offset}")));
 }
+
+#[dekaf::handler]
+async fn echo(word: String) -> dekaf::Reply<String> {
+    dekaf::Reply::new(word)
+}
+
+#[test]
+fn a_reply_topic_that_is_missing_costs_only_its_request() {
+    let scene = Scene::new(1);
+    scene.kafka.create(&scene.out(), 1, &[]);
+    let request = |topic: String| Message::to(0, "hello").with("reply-to", topic);
+    scene.kafka.send(&scene.name, [format!("{}.gone", scene.name), scene.out()].map(request));
+    let options = scene.options(&USUAL).set("reply_to.allow", format!("{}\\..*", scene.name));
+    let _service = Running::start(scene.run::<echo>(options));
+    eventually!(scene.committed() == [2] && scene.kafka.read(&scene.out()).len() == 1);
+    eventually!(dead(&scene, "dlq.source.offset") == ["0"]);
+}
+
+#[test]
+fn a_dead_letter_that_is_refused_holds_only_its_partition_until_it_is_taken() {
+    let scene = Scene::new(2);
+    scene.kafka.create(&scene.out(), 1, &[]);
+    scene.kafka.create(&scene.dlq(), 1, &[("max.message.bytes", "100")]);
+    scene.send(0, ["reject"]);
+    let service = Running::start(scene.run::<forward>(scene.options(&USUAL)));
+    eventually!(scene.logged(&["[0]@0 stays uncommitted", ".DLQ refused it"]));
+    scene.send(1, ["sleep 2000"]);
+    eventually!(scene.committed()[1] == 1);
+    assert!(service.status().degraded && scene.committed()[0] <= 0);
+    scene.kafka.configure(&scene.dlq(), "max.message.bytes", "50000");
+    eventually!(scene.committed() == [1, 1] && dead(&scene, "dlq.source.offset") == ["0"]);
+    assert_eq!(scene.forwarded(), ["1 0"]);
+}

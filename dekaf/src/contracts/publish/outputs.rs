@@ -44,6 +44,7 @@ impl Backlog {
 }
 
 /// A key or a value whose frame lacks the id of its schema.
+#[derive(Clone, Copy)]
 pub(crate) struct Blank {
     pub index: usize,
     pub field: Field,

@@ -152,7 +152,7 @@ fn adapt(schema: &Registered, own: &Own) -> Result<apache_avro::Schema, BoxError
         apache_avro::Schema::parse_str_with_list(&schema.text, &schema.references)?;
     whole.denormalize(&references)?;
     let (mut theirs, mut ours) = (serde_json::to_value(&whole)?, serde_json::to_value(own.parsed)?);
-    let mut records = Vec::new();
+    let (mut records, mut distorted) = (Vec::new(), None);
     visit(&mut ours, &mut |record| records.extend(record.get("fields").map(|_| record.clone())));
     visit(&mut theirs, &mut |record| {
         let Some(known) = records.iter().find(|known| goes_by(known, &record["name"])) else {
@@ -165,6 +165,9 @@ fn adapt(schema: &Registered, own: &Own) -> Result<apache_avro::Schema, BoxError
             let Some(own) = same.or_else(|| ours().find(|own| goes_by(own, &field["name"]))) else {
                 continue;
             };
+            if would_distort(&field["type"], &own["type"]) {
+                distorted = Some(format!("the field {} would not keep its value", own["name"]));
+            }
             // The library heeds no alias, and will not read a timestamp as the number that it is.
             field["name"] = own["name"].clone();
             if !own["type"].to_string().contains("logicalType") {
@@ -174,7 +177,24 @@ fn adapt(schema: &Registered, own: &Own) -> Result<apache_avro::Schema, BoxError
             }
         }
     });
+    distorted.map_or(Ok(()), Err)?;
     Ok(apache_avro::Schema::parse(theirs)?)
+}
+
+/// The library reads a decimal at any scale, and a double as a float.
+fn would_distort(theirs: &Value, ours: &Value) -> bool {
+    fn leaves(of: &Value) -> Vec<&Value> {
+        match (of.as_array(), of.get("items").or(of.get("values"))) {
+            (Some(union), _) => union.iter().flat_map(leaves).collect(),
+            (_, Some(inner)) => leaves(inner),
+            _ => vec![of],
+        }
+    }
+    let (theirs, ours) = (leaves(theirs), leaves(ours));
+    let has = |all: &[&Value], name: &str| all.iter().any(|leaf| *leaf == name);
+    let scale = |all: &[&Value]| all.iter().find_map(|leaf| leaf.get("scale")?.as_u64());
+    (has(&theirs, "double") && has(&ours, "float") && !has(&ours, "double"))
+        || scale(&theirs).zip(scale(&ours)).is_some_and(|(theirs, ours)| theirs != ours)
 }
 
 fn goes_by(named: &Value, name: &Value) -> bool {

@@ -115,13 +115,13 @@ pub(crate) async fn complete(
     schemas: Option<&Schemas>,
     shipment: &Shipment,
     mut blanks: &[Blank],
-) -> Result<(), Refusal> {
+) -> Result<(), Arc<Refusal>> {
     while let Some(at) = schemas.map_or(blanks.first().map(|_| 0), |it| it.fill(shipment, blanks)) {
         blanks = &blanks[at..];
         let Blank { index, schema, .. } = blanks[0];
         let (topic, subject) =
             shipment.with_records(|all| (all.get(index).topic.into(), blanks[0].subject(all)));
-        let refuse = |why| Refusal { topic, error: dekaf_wire::Error::Hindered(why) };
+        let refuse = |why| Arc::new(Refusal { topic, error: dekaf_wire::Error::Hindered(why) });
         let Some(Schemas { registry, ids, .. }) = schemas else {
             return Err(refuse(
                 "it has a schema, so its consumer needs a `schema_registry.url`".into(),

@@ -99,6 +99,9 @@ impl Consumer {
     pub(super) fn reply_with_error(&self, item: &Item) -> Outputs {
         let (request, fault) = (item.record(), item.last_fault.as_ref());
         let Some(Ok(topic)) = self.reply_topic(request) else { return Outputs::default() };
+        if item.refusal_by(topic).is_some() {
+            return Outputs::default();
+        }
         let mut text = match fault {
             Some(fault) if self.settings.dlq.details().error_message => {
                 format!("{}: {fault}", fault.kind())

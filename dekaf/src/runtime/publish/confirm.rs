@@ -146,6 +146,14 @@ impl Consumer {
         loop {
             let refusal = match unless(claims, Ending::Abandoned, item.outputs.stored()).await {
                 None => return self.leave(item),
+                // Its batch's outputs were given up for a record of another claim.
+                Some(Err(refusal)) if refusal.error == dekaf_wire::Error::Withdrawn => {
+                    if claim.is(Ending::Leaving) {
+                        return self.leave(item);
+                    }
+                    was_overtaken |= self.send_again(&item.outputs);
+                    continue;
+                }
                 Some(Err(refusal)) => refusal,
                 Some(Ok(())) => {
                     self.settle_now(item, fate);
@@ -184,14 +192,20 @@ impl Consumer {
             if unless(claims, Ending::Leaving, self.sleep(delay)).await.is_none() {
                 return self.leave(item);
             }
-            for (sent, range) in &item.outputs.portions {
-                let again = sent.shipment.reopen(range.clone());
-                if !again.is_empty() {
-                    was_overtaken = true;
-                    self.outlet.clone().ship(sent, Some(again));
-                }
-            }
+            was_overtaken |= self.send_again(&item.outputs);
         }
+    }
+
+    /// Says whether anything had lost its place in line.
+    fn send_again(&self, outputs: &Outputs) -> bool {
+        let reopened = outputs
+            .portions
+            .iter()
+            .map(|(sent, range)| (sent, sent.shipment.reopen(range.clone())));
+        let lost: Vec<_> = reopened.filter(|(_, indices)| !indices.is_empty()).collect();
+        let any = !lost.is_empty();
+        lost.into_iter().for_each(|(sent, indices)| self.outlet.clone().ship(sent, Some(indices)));
+        any
     }
 }
 

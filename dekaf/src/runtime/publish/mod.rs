@@ -6,3 +6,4 @@ pub(crate) mod outlet;
 mod requests;
 mod transacting;
 pub(super) mod transaction;
+pub(super) mod verdict;

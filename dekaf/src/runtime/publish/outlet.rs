@@ -1,6 +1,6 @@
 //! A consumer's way out to its cluster, for all that it writes outside a transaction.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,11 +24,11 @@ use crate::words::record::OwnedRecord;
 
 const ASK_AGAIN: Duration = Duration::from_secs(1);
 
-#[derive(Clone)]
+/// The records that one shipment has for one topic.
 struct Departure {
     shipment: Arc<Shipment>,
-    blanks: Option<Arc<[Blank]>>,
-    only: Option<Vec<usize>>,
+    indices: Vec<usize>,
+    blanks: Vec<Blank>,
 }
 
 pub(crate) struct Outlet {
@@ -41,8 +41,8 @@ pub(crate) struct Outlet {
     /// What has been published outside any call.
     pub loose: Arc<Backlog>,
     pub(super) requests: Requests,
-    /// The first waits for the schema registry, and the others must not overtake it.
-    departures: Mutex<VecDeque<Departure>>,
+    /// By topic. The first waits for the schema registry, and the others must not overtake it.
+    departures: Mutex<HashMap<String, VecDeque<Arc<Departure>>>>,
     runtime: tokio::runtime::Handle,
 }
 
@@ -90,14 +90,6 @@ impl Outlet {
         Ok(sent)
     }
 
-    /// Gives a shipment its schemas' ids, or tells it why that cannot be done now.
-    pub(super) async fn complete(&self, shipment: &Shipment, blanks: &[Blank]) -> bool {
-        schemas::complete(self.schemas.as_ref(), shipment, blanks)
-            .await
-            .map_err(|why| shipment.hinder(why))
-            .is_ok()
-    }
-
     pub(super) fn create_embedded_topics(&self, shipment: &Shipment) {
         if self.cluster.connection().is_embedded() {
             shipment.with_records(|records| {
@@ -108,7 +100,7 @@ impl Outlet {
         }
     }
 
-    fn depart(&self, Departure { shipment, only, .. }: Departure) {
+    fn depart(&self, shipment: Arc<Shipment>, only: Option<Vec<usize>>) {
         self.create_embedded_topics(&shipment);
         match (&self.writer, only) {
             (Ok(writer), None) => writer.send(shipment),
@@ -118,39 +110,77 @@ impl Outlet {
         }
     }
 
-    async fn depart_in_turn(self: Arc<Self>, mut next: Departure) {
+    async fn depart_in_turn(self: Arc<Self>, topic: String, mut next: Arc<Departure>) {
         loop {
-            let blanks = next.blanks.as_deref().unwrap_or_default();
-            while !self.complete(&next.shipment, blanks).await && !next.shipment.has_ended() {
+            let completed =
+                schemas::complete(self.schemas.as_ref(), &next.shipment, &next.blanks).await;
+            {
+                let mut departures = self.departures.lock();
+                let Some(line) = departures.get_mut(&topic) else { return };
+                match &completed {
+                    Ok(()) => self.depart(
+                        next.shipment.clone(),
+                        line.pop_front().map(|it| it.indices.clone()),
+                    ),
+                    Err(refusal) => line.retain(|it| {
+                        it.shipment.hinder(refusal);
+                        !it.shipment.open_among(&it.indices).is_empty()
+                    }),
+                }
+                let Some(front) = line.front() else { return drop(departures.remove(&topic)) };
+                next = front.clone();
+            }
+            if completed.is_err() {
                 tokio::time::sleep(ASK_AGAIN).await;
             }
-            let mut departures = self.departures.lock();
-            departures.pop_front();
-            if !next.shipment.has_ended() {
-                self.depart(next);
-            }
-            let Some(front) = departures.front() else { return };
-            next = front.clone();
         }
+    }
+}
+
+impl Departure {
+    fn by_topic(sent: &Sent, only: Option<Vec<usize>>) -> BTreeMap<String, Self> {
+        let (mut all, blanks) = (BTreeMap::new(), sent.blanks.as_deref().unwrap_or_default());
+        sent.shipment.with_records(|records| {
+            for index in only.unwrap_or_else(|| (0..sent.count).collect()) {
+                let new = || Self {
+                    shipment: sent.shipment.clone(),
+                    indices: Vec::new(),
+                    blanks: Vec::new(),
+                };
+                let own = all.entry(records.get(index).topic.into()).or_insert_with(new);
+                let from = blanks.partition_point(|blank| blank.index < index);
+                own.blanks.extend(blanks[from..].iter().take_while(|blank| blank.index == index));
+                own.indices.push(index);
+            }
+        });
+        all
     }
 }
 
 impl Sink for Outlet {
     fn ship(self: Arc<Self>, sent: &Sent, only: Option<Vec<usize>>) {
-        let departure =
-            Departure { shipment: sent.shipment.clone(), blanks: sent.blanks.clone(), only };
-        let is_complete = sent.blanks.as_deref().is_none_or(|blanks| {
-            self.schemas
-                .as_ref()
-                .is_some_and(|schemas| schemas.fill(&sent.shipment, blanks).is_none())
-        });
+        let is_complete = |blanks: &[Blank]| {
+            blanks.is_empty()
+                || self.schemas.as_ref().is_some_and(|it| it.fill(&sent.shipment, blanks).is_none())
+        };
+        let is_whole = is_complete(sent.blanks.as_deref().unwrap_or_default());
         let mut departures = self.departures.lock();
-        match departures.is_empty() {
-            true if is_complete => return self.depart(departure),
-            true => _ = self.runtime.spawn(self.clone().depart_in_turn(departure.clone())),
-            false => {}
+        if is_whole && departures.is_empty() {
+            return self.depart(sent.shipment.clone(), only);
         }
-        departures.push_back(departure);
+        for (topic, departure) in Departure::by_topic(sent, only) {
+            match departures.get_mut(&topic) {
+                Some(line) => line.push_back(departure.into()),
+                None if is_complete(&departure.blanks) => {
+                    self.depart(departure.shipment, Some(departure.indices))
+                }
+                None => {
+                    let departure = Arc::new(departure);
+                    departures.insert(topic.clone(), [departure.clone()].into());
+                    self.runtime.spawn(self.clone().depart_in_turn(topic, departure));
+                }
+            }
+        }
     }
 
     fn send_alone(self: Arc<Self>, message: &Message) -> Result<Arc<Shipment>, Error> {

@@ -9,16 +9,16 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{error, warn};
 
-use super::transaction::{Parcel, Standing, Transaction, Verdict};
+use super::transaction::{Parcel, Standing, Transaction};
 use crate::clients::direct::beside_fetchers;
 use crate::contracts::publish::producer::refused;
+use crate::contracts::schemas::complete;
 use crate::decisions::checkpoint::Checkpoint;
 use crate::decisions::ladder::Backoff;
 use crate::runtime::claim::Claim;
 use crate::runtime::session::Session;
 use crate::runtime::starts::{Beginning, Unknown};
 use crate::words::error::{Error, ErrorKind};
-use crate::words::outcome::{FailureKind, Fault, Remedy};
 use crate::words::text::{Escaped, spell};
 
 /// Each transaction costs the brokers several writes, so a trickle must not make one a record.
@@ -206,10 +206,11 @@ impl Session {
             (&self.consumer.outlet, foldhash::HashSet::default(), Vec::new());
         for (sent, _) in parcels.iter().flat_map(|parcel| &parcel.outputs.portions) {
             if seen.insert(Arc::as_ptr(sent).addr()) {
-                if !outlet
-                    .complete(&sent.shipment, sent.blanks.as_deref().unwrap_or_default())
-                    .await
+                let blanks = sent.blanks.as_deref().unwrap_or_default();
+                if let Err(refusal) =
+                    complete(outlet.schemas.as_ref(), &sent.shipment, blanks).await
                 {
+                    sent.shipment.hinder(&refusal);
                     return Vec::new();
                 }
                 shipments.push(sent.shipment.clone());
@@ -226,13 +227,9 @@ impl Session {
             for record in records.records().filter(|_| is_refused) {
                 for refusal in outputs.of(record.offset()..record.offset() + 1).refusals() {
                     let error = refused(&refusal);
-                    let fault = Fault::new(FailureKind::Publish, error.clone()).with(Remedy::None);
-                    let (mut verdicts, is_suspicion) = (claim.verdicts.lock(), outputs.is_of_batch);
-                    // With a verdict already, it is its dead letter that was refused.
-                    let is_judged =
-                        verdicts.get(&record.offset()).is_some_and(|it| !it.is_suspicion);
-                    if !is_judged && self.consumer.is_hopeless(&refusal, record) {
-                        verdicts.insert(record.offset(), Verdict { fault, is_suspicion });
+                    if self.consumer.is_hopeless(&refusal, record)
+                        && claim.condemn(record.offset(), &refusal, outputs.is_of_batch)
+                    {
                         by_records.get_or_insert_with(|| error.within(record));
                     } else {
                         otherwise.get_or_insert_with(|| error.within(record));
@@ -283,7 +280,9 @@ impl Session {
         transaction.clear();
         *transaction.standing.lock() = Standing::Ready;
         for (partition, owned) in former {
-            let stored = Some(owned.committed).filter(|stored| stored.position.offset > 0);
+            let stored = Some(owned.committed).filter(|stored| {
+                stored.position.offset > 0 || !stored.beyond.unfinished.is_empty()
+            });
             let verdicts = std::mem::take(&mut *owned.claim.verdicts.lock());
             self.adopt(partition, Beginning { topic_id: owned.topic_id, stored }, verdicts);
         }

@@ -14,9 +14,7 @@ use crate::clients::direct;
 use crate::contracts::publish::outputs::Outputs;
 use crate::runtime::claim::Claim;
 use crate::runtime::consumer::Consumer;
-use crate::runtime::item::Item;
 use crate::words::error::Error;
-use crate::words::outcome::Fault;
 use crate::words::run::Slice;
 
 /// Some finished records, and what must be written with their offsets.
@@ -33,14 +31,6 @@ pub(super) enum Standing {
     Aborted,
     /// Only the broker knows what the last commit is.
     InDoubt(Error),
-}
-
-/// Why a record's outputs could not be written the last time.
-#[derive(Clone)]
-pub(in crate::runtime) struct Verdict {
-    pub fault: Fault,
-    /// It was one of a batch, and must be called alone to see whether it is to blame.
-    pub is_suspicion: bool,
 }
 
 pub(in crate::runtime) struct Transaction {
@@ -94,19 +84,5 @@ impl Consumer {
     /// What finishes while this is held goes into one transaction.
     pub(in crate::runtime) fn between_transactions(&self) -> RwLockReadGuard<'_, ()> {
         self.cut.read_recursive()
-    }
-}
-
-impl Item {
-    /// A record that is tried again after its verdict gets a real call, as the cause may be gone.
-    pub(super) fn verdict(&self, is_alone: bool) -> Option<Fault> {
-        self.claim.transaction.as_ref()?;
-        let mut verdicts = self.claim.verdicts.lock();
-        let Verdict { fault, is_suspicion } = verdicts.get(&self.offset())?.clone();
-        if is_alone && !is_suspicion && self.ladder.failed_here() > 0 {
-            verdicts.remove(&self.offset());
-            return None;
-        }
-        (!is_alone || !is_suspicion).then_some(fault)
     }
 }
