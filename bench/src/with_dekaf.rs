@@ -75,20 +75,23 @@ async fn failing(record: Record<'_>, failing: State<Failing>) -> Ack {
     if fails { Ack::retry("it was told to fail") } else { Ack::Accept }
 }
 
-/// Each of `settings` is `key=value`. `consumers` and `one_in` are the benchmark's own.
+/// Each of `settings` is `key=value`. `consumers`, `one_in` and `subscriber` are the benchmark's own.
 #[tokio::main]
 pub(crate) async fn run(task: Task, settings: Vec<String>) -> Result<(), dekaf::Error> {
     let (mut options, mut consumers, mut one_in) = (Options::new().topics([&task.topic]), 1, 1);
+    let mut run = dekaf::run().brokers(task.brokers);
     for (key, value) in settings.iter().filter_map(|setting| setting.split_once('=')) {
         match key {
             "consumers" => consumers = value.parse().expect("a number"),
             "one_in" => one_in = value.parse().expect("a number"),
+            "subscriber" => tracing_subscriber::fmt().with_writer(std::io::stderr).init(),
+            "http.listen" => run = run.set(key, value),
             _ => options = options.set(key, value),
         }
     }
     let come_back = settings.iter().any(|setting| setting.starts_with("retry_topics"));
     let has_registry = settings.iter().any(|setting| setting.starts_with("schema_registry"));
-    let mut run = dekaf::run().brokers(task.brokers).state(Failing { one_in, come_back });
+    run = run.state(Failing { one_in, come_back });
     for (name, value) in task.security {
         run = run.set(&format!("kafka.{name}"), value);
     }

@@ -133,6 +133,19 @@ pub(crate) const TIMED: &[Workload] = &[
         contenders: &[Dekaf, Plain],
         ..RAW
     },
+    #[cfg(feature = "http")]
+    Workload {
+        name: "json-with-metrics",
+        settings: "http.listen=127.0.0.1:0",
+        contenders: &[Dekaf, Plain],
+        ..JSON
+    },
+    Workload {
+        name: "json-with-spans",
+        settings: "subscriber=own",
+        contenders: &[Dekaf, Plain],
+        ..JSON
+    },
     Workload {
         name: "raw-with-timeout",
         settings: "timeout=30s",

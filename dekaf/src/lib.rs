@@ -39,6 +39,9 @@
 //! | `postgres` | a transaction scope and an idempotency store, on sqlx |
 //! | `avro`, `protobuf` | `Avro<T>` on apache-avro and `Proto<T>` on prost, with a schema registry |
 //! | `schema-registry` | only the registry, for `Json::with_schema` |
+//! | `metrics` | metrics, through the `metrics` facade |
+//! | `http` | those, and probes, Prometheus's endpoint and a status page, on axum |
+//! | `otel` | OpenTelemetry traces |
 
 mod clients;
 mod contracts;
@@ -73,7 +76,7 @@ pub use contracts::schemas::avro::Avro;
 #[cfg(feature = "protobuf")]
 pub use contracts::schemas::proto::{Proto, ProtoSchema};
 pub use contracts::scope::Scope;
-pub use contracts::status::{ConsumerStatus, Counts, PartitionStatus, Phase, Status};
+pub use contracts::status::{Blocker, ConsumerStatus, Counts, PartitionStatus, Phase, Status};
 #[doc = include_str!("consumer.md")]
 pub use dekaf_macros::consumer;
 /// It also makes a type of the function's name, for [`Run::consumer`]. See [`Options`].

@@ -3,6 +3,9 @@
 use std::io::Write;
 use std::sync::{Mutex, Once};
 
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
 static TEXT: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
 struct Collector;
@@ -20,7 +23,16 @@ impl Write for Collector {
 /// Begins collecting, unless that has begun.
 pub fn collect() {
     static BEGUN: Once = Once::new();
-    BEGUN.call_once(|| tracing_subscriber::fmt().with_ansi(false).with_writer(|| Collector).init());
+    BEGUN.call_once(|| {
+        // With no spans for the calls, as under dekaf's own logger.
+        let filter: Targets = "info,dekaf::call=off".parse().unwrap();
+        tracing_subscriber::fmt()
+            .with_ansi(false)
+            .with_writer(|| Collector)
+            .finish()
+            .with(filter)
+            .init();
+    });
 }
 
 /// The lines so far that hold every one of `words`.

@@ -14,6 +14,8 @@
 //! | `crash` | ends the process |
 //! | `block` | blocks its thread for a minute |
 //! | `reject` | answers `Ack::dead_letter` |
+//! | `say` | logs a line, and accepts |
+//! | `fail-with TEXT` | fails with that text |
 //! | anything else that is text | accepts |
 
 use std::time::Duration;
@@ -63,6 +65,12 @@ pub async fn obey(order: &str, record: Record<'_>, journal: State<Journal>, canc
             cancel.cancelled().await;
             ("accept", Ack::Accept)
         }
+        "say" => {
+            tokio::task::yield_now().await;
+            tracing::info!("it was told to say so");
+            ("accept", Ack::Accept)
+        }
+        "fail-with" => ("fail", Ack::retry(order[verb.len()..].trim().to_owned())),
         "crash" => std::process::exit(9),
         "sleep" => {
             tokio::time::sleep(Duration::from_millis(number.into())).await;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::handler::Erased;
 use super::publish::ledger::Ledger;
 use super::schemas::Schemas;
 use crate::words::record::Record;
@@ -145,6 +146,7 @@ pub(crate) struct Surroundings<'r> {
     /// If its consumer publishes.
     pub ledger: Option<&'r Arc<Ledger>>,
     pub schemas: Option<&'r Schemas>,
+    pub handler: Option<&'r Erased>,
 }
 
 impl<'r> Surroundings<'r> {
@@ -154,7 +156,7 @@ impl<'r> Surroundings<'r> {
         cancel: &'r CancellationToken,
         schemas: Option<&'r Schemas>,
     ) -> Self {
-        Self { consumer, states, cancel, deadline: None, ledger: None, schemas }
+        Self { consumer, states, cancel, deadline: None, ledger: None, schemas, handler: None }
     }
 }
 

@@ -116,6 +116,8 @@ pub(crate) struct Pass<'r> {
     pub surroundings: &'r Surroundings<'r>,
     /// Set to the offset after each accepted record, for commits made meanwhile.
     pub progress: &'r AtomicI64,
+    /// Set to the offset of each record as its call begins, for the log.
+    pub current: &'r AtomicI64,
     pub interrupt: &'r AtomicBool,
     /// Set when the records behind the current one have been given to others.
     pub narrowed: &'r AtomicBool,
@@ -123,11 +125,12 @@ pub(crate) struct Pass<'r> {
 
 impl Pass<'_> {
     async fn run<H: Handler>(self) -> (usize, Option<Outcome>) {
-        let Self { records, surroundings, progress, interrupt, narrowed } = self;
+        let Self { records, surroundings, progress, current, interrupt, narrowed } = self;
         for (done, record) in records.records().enumerate() {
             if interrupt.load(Ordering::Relaxed) | narrowed.load(Ordering::Relaxed) {
                 return (done, None);
             }
+            current.store(record.offset(), Ordering::Relaxed);
             match H::call(Context { records: std::slice::from_ref(&record), surroundings }).await {
                 Outcome::Accepted => {
                     progress.store(record.offset().saturating_add(1), Ordering::Release);

@@ -19,3 +19,4 @@ pub(crate) mod registry;
 pub(crate) mod schemas;
 pub(crate) mod scope;
 pub(crate) mod status;
+pub(crate) mod telemetry;

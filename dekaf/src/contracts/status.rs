@@ -1,5 +1,7 @@
 //! What a running service says of itself.
 
+use std::time::Duration;
+
 use crate::words::topic::TopicPartition;
 
 /// A snapshot of a service, from [`Handle::status`](crate::Handle::status).
@@ -10,6 +12,8 @@ pub struct Status {
     pub consumers: Vec<ConsumerStatus>,
     /// Whether a shutdown has begun.
     pub shutting_down: bool,
+    /// Why only a restart can help, if that is so.
+    pub dead: Option<&'static str>,
 }
 
 impl Status {
@@ -17,6 +21,11 @@ impl Status {
     pub fn is_ready(&self) -> bool {
         let ready = |consumer: &ConsumerStatus| consumer.phase != Phase::Starting;
         !self.shutting_down && self.consumers.iter().all(ready)
+    }
+
+    /// Whether a restart would be of no use. A service that waits for Kafka, or is degraded, is live.
+    pub fn is_live(&self) -> bool {
+        self.dead.is_none()
     }
 
     /// Whether any consumer is degraded. A degraded service is still ready.
@@ -42,10 +51,32 @@ pub struct ConsumerStatus {
     pub phase: Phase,
     /// Whether a record is stuck or the breaker is open.
     pub degraded: bool,
+    /// Whether its breaker is open.
+    pub breaker_open: bool,
+    /// What happens to a record that keeps failing, in a sentence.
+    pub failure_path: String,
     /// The partitions that it owns, those of retry topics included.
     pub partitions: Vec<PartitionStatus>,
     /// What it has done since the process began.
     pub counts: Counts,
+}
+
+impl ConsumerStatus {
+    /// How many offsets its sources' partitions are behind, as far as that is known.
+    pub fn lag(&self) -> u64 {
+        self.partitions.iter().filter(|it| !it.is_retry).filter_map(|it| it.lag).sum()
+    }
+
+    /// Likewise for its retry topics, whose records may not be due yet.
+    pub fn retry_lag(&self) -> u64 {
+        self.partitions.iter().filter(|it| it.is_retry).filter_map(|it| it.lag).sum()
+    }
+
+    /// For how long a partition's oldest unfinished record has been that, at most.
+    pub fn oldest_age(&self) -> Duration {
+        let ages = self.partitions.iter().filter_map(|it| Some(it.blocker.as_ref()?.age));
+        ages.max().unwrap_or_default()
+    }
 }
 
 /// What a consumer is doing.
@@ -71,6 +102,26 @@ pub struct PartitionStatus {
     /// Every record below this offset has finished. It is what the next commit will store.
     /// In a share group only the broker knows that, and this is 0.
     pub finished_below: i64,
+    /// Whether it is of a retry topic.
+    pub is_retry: bool,
+    /// How many offsets lay between that and the end a moment ago, once Kafka has said.
+    pub lag: Option<u64>,
+    /// Its oldest unfinished record, if that has failed or has been the oldest for a second.
+    pub blocker: Option<Blocker>,
+}
+
+/// The record that keeps a partition's commit where it is.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Blocker {
+    /// Its offset.
+    pub offset: i64,
+    /// For how long it has been the oldest.
+    pub age: Duration,
+    /// How many of its calls have failed.
+    pub failures: u32,
+    /// Why it has not finished, unless it is running or waits to.
+    pub last_error: Option<String>,
 }
 
 /// What a consumer has done.
@@ -93,4 +144,10 @@ pub struct Counts {
     pub expired: u64,
     /// Restarts after its Kafka client failed.
     pub restarts: u64,
+    /// Assignments and revocations.
+    pub rebalances: u64,
+    /// Commits or transactions that Kafka stored.
+    pub commits: u64,
+    /// Commits that failed, and transactions that were aborted.
+    pub failed_commits: u64,
 }

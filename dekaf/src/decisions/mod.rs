@@ -3,6 +3,7 @@
 pub(crate) mod appetite;
 pub(crate) mod breaker;
 pub(crate) mod checkpoint;
+pub(crate) mod hush;
 pub(crate) mod ladder;
 pub(crate) mod lanes;
 pub(crate) mod names;

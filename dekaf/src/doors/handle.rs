@@ -24,7 +24,11 @@ use crate::words::error::{Error, ErrorKind};
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Handle(pub(super) Arc<Service>);
+pub struct Handle {
+    pub(super) service: Arc<Service>,
+    #[cfg(feature = "http")]
+    pub(super) board: Arc<super::http::Board>,
+}
 
 impl Handle {
     /// Starts a consumer that is stopped. It joins its group in the background.
@@ -55,8 +59,7 @@ impl Handle {
 
     /// What each consumer is doing now.
     pub fn status(&self) -> Status {
-        let consumers = self.0.consumers.iter().map(|consumer| consumer.status()).collect();
-        Status { consumers, shutting_down: self.0.commons.shutdown.is_cancelled() }
+        self.service.status()
     }
 
     /// Waits until [`Status::is_ready`], and fails if the service ends first.
@@ -72,21 +75,24 @@ impl Handle {
 
     /// Begins a graceful shutdown at once. Awaiting the result is the same as [`wait`](Self::wait).
     pub fn shutdown(&self) -> impl Future<Output = Result<(), Error>> + Send + use<> {
-        self.0.commons.shutdown.cancel();
+        self.service.commons.shutdown.cancel();
         let handle = self.clone();
         async move { handle.wait().await }
     }
 
     /// Waits until the service has ended, and gives the error that ended it, if one did.
     pub async fn wait(&self) -> Result<(), Error> {
-        self.0.wait().await
+        self.service.wait().await
     }
 
     /// The broker inside this process, if `brokers` is `"embedded"`.
     pub fn embedded_broker(&self) -> Option<Broker> {
-        let embedded =
-            self.0.consumers.iter().find(|consumer| consumer.settings.connection.is_embedded())?;
-        Some(Broker { cluster: embedded.cluster.clone(), service: self.0.clone() })
+        let embedded = self
+            .service
+            .consumers
+            .iter()
+            .find(|consumer| consumer.settings.connection.is_embedded())?;
+        Some(Broker { cluster: embedded.cluster.clone(), service: self.service.clone() })
     }
 
     /// A producer for the service's cluster. A shutdown waits for what it has sent.
@@ -95,8 +101,8 @@ impl Handle {
     /// If the consumers have different brokers; [`producer_of`](Self::producer_of) then says which.
     pub fn producer(&self) -> Result<Producer, Error> {
         let brokers = |consumer: &Consumer| consumer.settings.connection.brokers.clone();
-        let first = &self.0.consumers[0];
-        if self.0.consumers.iter().any(|other| brokers(other) != brokers(first)) {
+        let first = &self.service.consumers[0];
+        if self.service.consumers.iter().any(|other| brokers(other) != brokers(first)) {
             return Err(Error::config(
                 "the consumers have different brokers; use `producer_of(name)`",
             ));
@@ -110,7 +116,7 @@ impl Handle {
     }
 
     pub(super) fn consumer(&self, name: &str) -> Result<&Arc<Consumer>, Error> {
-        let consumers = &self.0.consumers;
+        let consumers = &self.service.consumers;
         consumers.iter().find(|consumer| *consumer.settings.name == *name).ok_or_else(|| {
             unknown_consumer(
                 name,
@@ -119,8 +125,22 @@ impl Handle {
         })
     }
 
+    /// Gives the metrics to the program's recorder and to our own, every second.
+    #[cfg(feature = "metrics")]
+    pub(super) fn keep_sampling(self) {
+        self.service.supervising.clone().spawn(async move {
+            loop {
+                let sample = super::metrics::Sample::take(&self.service);
+                metrics::with_recorder(|recorder| sample.give_to(recorder));
+                #[cfg(feature = "http")]
+                self.board.note(&sample);
+                tokio::time::sleep(crate::runtime::telemetry::BEAT).await;
+            }
+        });
+    }
+
     fn check_running(&self) -> Result<(), Error> {
-        if self.0.commons.shutdown.is_cancelled() {
+        if self.service.commons.shutdown.is_cancelled() {
             return Err(Error::new(ErrorKind::Stopped, "the service has been shut down"));
         }
         Ok(())

@@ -1,7 +1,13 @@
-//! The ways in: `run()`, the handle, and the test harness.
+//! The ways in: `run()`, the handle, HTTP, and the test harness.
 
 pub(crate) mod handle;
+#[cfg(feature = "http")]
+mod http;
 mod logging;
+#[cfg(feature = "metrics")]
+mod metrics;
 pub(crate) mod run;
 mod signals;
 pub mod testing;
+#[cfg(feature = "otel")]
+mod traces;

@@ -153,11 +153,13 @@ impl Run {
         match host {
             Host::Harness => settings.iter_mut().for_each(|settings| {
                 settings.connection.embed();
-                settings.schema_registry = Default::default();
+                (settings.schema_registry, settings.http_listen) = Default::default();
             }),
-            Host::Itself | Host::Server => logging::install(),
+            Host::Itself | Host::Server => logging::install()?,
         }
 
+        #[cfg(feature = "http")]
+        let listener = settings[0].http_listen.map(super::http::bind).transpose()?;
         let commons = Commons::new(
             settings,
             self.states,
@@ -166,10 +168,10 @@ impl Run {
             host == Host::Harness,
         )?;
         let heeds_signals = host == Host::Itself && self.shutdown_on.is_none();
-        let service = Service::start(commons, |commons| match heeds_signals {
-            true => Box::pin(signals::heed(commons)),
-            false => Box::pin(async {}),
-        })?;
+        let beside = |commons| -> BoxFuture<'static, ()> {
+            if heeds_signals { Box::pin(signals::heed(commons)) } else { Box::pin(async {}) }
+        };
+        let service = Service::start(commons, beside, logging::flush)?;
         if let Some(signal) = self.shutdown_on {
             let shutdown = service.commons.shutdown.clone();
             tokio::spawn(async move {
@@ -178,7 +180,17 @@ impl Run {
                 shutdown.run_until_cancelled(signal).await;
             });
         }
-        Ok(Handle(Arc::new(service)))
+        let handle = Handle {
+            service: Arc::new(service),
+            #[cfg(feature = "http")]
+            board: super::http::Board::new(listener.as_ref().and_then(|it| it.local_addr().ok()))
+                .into(),
+        };
+        #[cfg(feature = "metrics")]
+        handle.clone().keep_sampling();
+        #[cfg(feature = "http")]
+        listener.into_iter().for_each(|listener| handle.serve(listener));
+        Ok(handle)
     }
 }
 
@@ -190,7 +202,7 @@ impl IntoFuture for Run {
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async {
             let handle = self.launch(Host::Itself)?;
-            let _shut_down_on_drop = handle.0.commons.shutdown.drop_guard_ref();
+            let _shut_down_on_drop = handle.service.commons.shutdown.drop_guard_ref();
             handle.wait().await
         })
     }

@@ -7,16 +7,19 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::time::Instant;
+use tracing::Instrument;
 
 use super::claim::{Claim, Ending, distinct, reached, unless};
 use super::consumer::Consumer;
 use super::item::{Item, share_out};
+use super::telemetry::Stopwatch;
 use super::worker::Worker;
 use crate::contracts::context::{Context, Surroundings};
 use crate::contracts::handler::checked;
 use crate::contracts::layer::Call;
 use crate::contracts::publish::ledger::Callers;
 use crate::contracts::publish::outputs::Outputs;
+use crate::contracts::telemetry::{PLACE, Place};
 use crate::words::outcome::{Fault, Outcome};
 use crate::words::record::Record;
 
@@ -34,9 +37,11 @@ impl Worker {
             Box::pin(self.attempt_under_leases(items, &claims)).await?
         } else {
             let was_probe = self.pass_gates(items, &claims).await?;
+            let mut trace = std::mem::take(&mut items[0].trace);
             let records: Vec<_> = items.iter().map(Item::record).collect();
             let (outcome, outputs) =
-                self.consumer.call(&records, &claims, std::future::pending()).await?;
+                self.consumer.call(&records, &claims, &mut trace, std::future::pending()).await?;
+            items[0].trace = trace;
             share_out(&outputs, &outcome, items);
             (outcome, Some(was_probe))
         };
@@ -63,6 +68,7 @@ impl Consumer {
         &self,
         records: &[Record<'_>],
         claims: &[Arc<Claim>],
+        trace: &mut Vec<u8>,
         disowned: impl Future<Output = ()>,
     ) -> Option<(Outcome, Outputs)> {
         let cancel = &claims[0].token(Ending::Cancelled).child_token();
@@ -73,14 +79,21 @@ impl Consumer {
         let surroundings = &Surroundings { deadline, ledger, ..self.surroundings(cancel) };
         let context = Context { records, surroundings };
         let call = Call { context, layers: &self.commons.layers, handler: &self.settings.handler };
+        let (span, stopwatch) = (self.span(records, trace), Stopwatch::start());
         let call = async {
-            let call = pin!(AssertUnwindSafe(async { call.run().await }).catch_unwind());
+            let call = AssertUnwindSafe(async { call.run().await })
+                .catch_unwind()
+                .instrument(span.clone());
+            let call = pin!(PLACE.scope(Place::of(&self.settings.name, records[0]), call));
             let outcome = match ledger {
                 Some(ledger) => ledger.around(call).await,
                 None => call.await,
             };
             let outcome = outcome.unwrap_or_else(|panic| Outcome::Failed(Fault::panic(panic)));
             let outcome = checked(outcome, records.len());
+            stopwatch.stop(1, &self.telemetry);
+            #[cfg(feature = "otel")]
+            crate::contracts::telemetry::otel::note_outcome(&span, &outcome);
             match ledger.filter(|_| outcome.is_accepted()) {
                 Some(ledger) => self.conclude(outcome, ledger.take(1), records[0]).await,
                 None => (outcome, Outputs::default()),

@@ -14,6 +14,7 @@ use super::publish::confirm::Unconfirmed;
 use super::publish::transaction::Transaction;
 use super::publish::verdict::Verdict;
 use super::share::lease::Lease;
+use super::vigil::Vigil;
 use crate::decisions::lanes::ClaimId;
 use crate::words::topic::TopicPartition;
 
@@ -43,6 +44,7 @@ pub(super) struct Trouble {
     pub cause: String,
     /// Whether only an operator or the end of an outage can mend it.
     pub stuck: bool,
+    pub failures: u32,
 }
 
 pub(super) struct Claim {
@@ -61,6 +63,8 @@ pub(super) struct Claim {
     /// Some of its records must be run again, and only a new claim can bring them back.
     pub broken: AtomicBool,
     pub troubles: Mutex<BTreeMap<i64, Trouble>>,
+    pub vigil: Mutex<Option<Vigil>>,
+    pub lag: Mutex<Option<u64>>,
     pub unconfirmed: Mutex<Unconfirmed>,
     /// Its member's, under `transactional`.
     pub transaction: Option<Arc<Transaction>>,
@@ -84,7 +88,7 @@ impl Claim {
         let endings = [halted.child_token(), halted, cancelled, abandoned];
         let (progress, interrupt, overdue, stalled, broken, troubles, unconfirmed) =
             Default::default();
-        let (committed, verdicts) = Default::default();
+        let (vigil, lag, committed, verdicts) = Default::default();
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         Arc::new(Self {
             id,
@@ -97,6 +101,8 @@ impl Claim {
             stalled,
             broken,
             troubles,
+            vigil,
+            lag,
             unconfirmed,
             transaction,
             committed,

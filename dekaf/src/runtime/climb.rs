@@ -11,6 +11,7 @@ use super::consumer::Consumer;
 use super::hooks::Policies;
 use super::item::{Fate, Item};
 use super::route::Destination;
+use super::telemetry::Line;
 use super::worker::Worker;
 use crate::decisions::ladder::{Rungs, Step};
 use crate::words::failure::Failure;
@@ -103,7 +104,9 @@ impl Worker {
 
 impl Consumer {
     pub(super) fn discard(&self, item: &Item, by: &str) -> Fate {
-        warn!(consumer = self.name(), "{} was discarded by {by}", item.record());
+        if self.may_log(Line::Failed) {
+            warn!(consumer = self.name(), "{} was discarded by {by}", item.record());
+        }
         Fate::Discarded
     }
 
@@ -131,7 +134,7 @@ impl Consumer {
             _ => format!("sending it to {}", self.topic_for(item, Destination::DeadLetter)),
         };
         // The disposition logs its own decision.
-        if step != Step::Dispose {
+        if step != Step::Dispose && self.may_log(Line::Failed) {
             let (record, cause) = (failure.record(), Escaped(failure.error()));
             warn!(
                 consumer = self.name(),

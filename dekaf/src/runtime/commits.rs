@@ -11,11 +11,11 @@ use tracing::{debug, warn};
 use super::adoption::Reset;
 use super::claim::Claim;
 use super::session::{Owned, Session};
-use super::vigil::Vigils;
-use crate::clients::rdkafka::CommitError;
+use crate::clients::rdkafka::{CommitError, Landmark};
 use crate::decisions::checkpoint::{Beyond, Checkpoint};
 
 const INTERVAL: Duration = Duration::from_secs(1);
+const LAG_INTERVAL: Duration = Duration::from_secs(2);
 /// How long the last commit of a partition is tried for.
 const LAST_COMMIT_LIMIT: Duration = Duration::from_secs(10);
 
@@ -63,15 +63,15 @@ impl Session {
             }
         };
         let watching = async {
-            let mut vigils = Vigils::default();
             loop {
                 sleep(INTERVAL).await;
-                self.watch(&mut vigils);
+                self.watch();
             }
         };
         tokio::select! {
             never = committing => never,
             never = watching => never,
+            never = self.keep_measuring_lag() => never,
         }
     }
 
@@ -121,7 +121,7 @@ impl Session {
                 "the brokers' offset.metadata.max.bytes is below 4096, so records that finish out of order may be delivered again"
             );
         }
-        result?;
+        result.inspect_err(|_| self.consumer.pool.count(|counts| counts.failed_commits += 1))?;
         self.note_committed(changed);
         Ok(())
     }
@@ -141,6 +141,7 @@ impl Session {
     }
 
     pub(super) fn note_committed(&self, stored: Vec<(Arc<Claim>, Checkpoint)>) {
+        self.consumer.pool.count(|counts| counts.commits += 1);
         let mut owned = self.owned.lock();
         for (claim, checkpoint) in stored {
             if let Some(owned) =
@@ -159,9 +160,27 @@ impl Session {
             .is_some_and(|owned| owned.claim.id == claim.id && !owned.void)
     }
 
-    fn watch(&self, vigils: &mut Vigils) {
+    /// A fetch would tell only of partitions that have room, and lag matters most in the others.
+    async fn keep_measuring_lag(&self) -> Infallible {
+        loop {
+            sleep(LAG_INTERVAL).await;
+            let claims: Vec<_> =
+                self.owned.lock().values().map(|owned| owned.claim.clone()).collect();
+            if claims.is_empty() {
+                continue;
+            }
+            let partitions = claims.iter().map(|claim| claim.partition.clone()).collect();
+            let Ok(ends) = self.member.locate(partitions, Landmark::Latest).await else { continue };
+            for claim in claims {
+                let behind = ends.get(&claim.partition).zip(self.consumer.finished_below(&claim));
+                *claim.lag.lock() = behind.map(|(end, finished)| (end - finished).max(0) as u64);
+            }
+        }
+    }
+
+    fn watch(&self) {
         let owned = self.owned.lock();
-        vigils.watch(&self.consumer, owned.values().map(|owned| &*owned.claim));
+        owned.values().for_each(|owned| self.consumer.keep_vigil(&owned.claim));
         for Owned { claim, .. } in owned.values().filter(|owned| !owned.void) {
             if claim.broken.load(Ordering::Relaxed) {
                 _ = self.resets.send((claim.clone(), Reset::Broken));

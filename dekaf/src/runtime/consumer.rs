@@ -1,6 +1,5 @@
 //! One consumer: what its sessions, workers and the handle share.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
@@ -16,12 +15,12 @@ use super::pool::Pool;
 use super::publish::outlet::Outlet;
 use super::service::Commons;
 use super::share::Sharing;
+use super::telemetry::Telemetry;
 use crate::clients::rdkafka::Cluster;
 use crate::contracts::config::settings::Settings;
 use crate::contracts::context::Surroundings;
 use crate::contracts::idempotency::{AnyStore, KeyFunction};
 use crate::contracts::publish::reply::ReplyTo;
-use crate::contracts::status::{ConsumerStatus, PartitionStatus, Phase};
 use crate::decisions::rate::Rate;
 use crate::words::error::Error;
 use crate::words::text::unique_id;
@@ -46,6 +45,7 @@ pub(crate) struct Consumer {
     pub sharing: Mutex<Sharing>,
     pub(super) commons: Arc<Commons>,
     pub(super) pool: Pool,
+    pub telemetry: Telemetry,
     pub(super) fetching: Fetching,
     pub(super) circuit: Option<Circuit>,
     pub(super) rate: Option<Mutex<Rate>>,
@@ -119,6 +119,7 @@ impl Consumer {
             replan: Notify::new(),
             sharing: Mutex::default(),
             fetching: Fetching::default(),
+            telemetry: Telemetry::default(),
             pool: Pool::new(&settings),
             joined: AtomicUsize::new(0),
             has_all_topics: AtomicBool::new(false),
@@ -138,13 +139,19 @@ impl Consumer {
     }
 
     pub(super) fn surroundings<'r>(&'r self, cancel: &'r CancellationToken) -> Surroundings<'r> {
-        Surroundings::new(self.name(), &self.commons.states, cancel, self.outlet.schemas.as_ref())
+        let plain = Surroundings::new(
+            self.name(),
+            &self.commons.states,
+            cancel,
+            self.outlet.schemas.as_ref(),
+        );
+        Surroundings { handler: Some(&self.settings.handler), ..plain }
     }
 
     /// Whether the hot path may be used for the claim's records now.
     pub(super) fn is_plain_for(&self, claim: &Claim) -> bool {
         let is_judged = || claim.transaction.is_some() && !claim.verdicts.lock().is_empty();
-        self.plain && claim.role.tier.is_none() && !is_judged()
+        self.plain && claim.role.tier.is_none() && !is_judged() && !self.telemetry.may_trace()
     }
 
     pub(crate) fn want(&self, running: bool) {
@@ -170,34 +177,6 @@ impl Consumer {
             Duration::ZERO => tokio::task::yield_now().await,
             _ if self.commons.skip_delays => tokio::time::sleep(Duration::from_millis(1)).await,
             _ => tokio::time::sleep(delay).await,
-        }
-    }
-
-    pub(crate) fn status(&self) -> ConsumerStatus {
-        let Duty { wanted, active, .. } = *self.duty.borrow();
-        let ready = self.joined.load(Ordering::Relaxed) == self.settings.instances
-            && self.has_all_topics.load(Ordering::Relaxed);
-        let phase = match (wanted, active) {
-            (false, false) => Phase::Stopped,
-            (true, _) if !ready => Phase::Starting,
-            _ if self.pool.is_paused() => Phase::Paused,
-            _ => Phase::Running,
-        };
-        let (mut partitions, mut troubled) = self.pool.partitions();
-        if self.settings.is_share() {
-            let sharing = self.sharing.lock();
-            let assigned: BTreeSet<_> = sharing.assigned.values().flatten().cloned().collect();
-            let status = |partition| PartitionStatus { partition, finished_below: 0 };
-            partitions = assigned.into_iter().map(status).collect();
-            troubled |= sharing.stalled > 0;
-        }
-        ConsumerStatus {
-            name: self.name().into(),
-            group: self.settings.group.to_string(),
-            phase,
-            degraded: troubled || self.circuit.as_ref().is_some_and(Circuit::is_open),
-            partitions,
-            counts: self.pool.count(|counts| *counts),
         }
     }
 }

@@ -13,7 +13,6 @@ use super::consumer::Consumer;
 use super::session::Session;
 use crate::clients::rdkafka::GroupEvent;
 use crate::decisions::checkpoint::Checkpoint;
-use crate::words::failure::Rebalance;
 use crate::words::topic::{TopicPartition, list};
 
 /// From `Cancel` firing to the calls that ignore it being dropped.
@@ -68,11 +67,7 @@ impl Session {
             false => info!(consumer = consumer.name(), "giving up {}", list(partitions)),
         }
         self.wind_down(&claims, parting == Parting::Drain).await;
-        let event = Rebalance {
-            consumer: consumer.settings.name.clone(),
-            partitions: partitions.into(),
-            lost,
-        };
+        let event = consumer.rebalance(partitions.into(), lost);
         let hook =
             consumer.hook("on_revoke", consumer.settings.functions.on_revoke.as_ref(), &event);
         tokio::join!(self.commit_for_good(&claims), hook);

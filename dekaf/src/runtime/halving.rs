@@ -10,6 +10,7 @@ use super::claim::{Ending, distinct, unless};
 use super::climb::RELEASE_DELAY;
 use super::hooks::Policies;
 use super::item::{Fate, Item, share_out};
+use super::telemetry::Line;
 use super::worker::Worker;
 use crate::contracts::publish::outputs::Outputs;
 use crate::decisions::ladder::{InPlace, Rungs, Step};
@@ -46,7 +47,10 @@ impl Worker {
             let mut records =
                 Vec::with_capacity(self.parts.iter().map(|part| part.records.len()).sum());
             self.parts.iter().for_each(|part| records.extend(part.records.records()));
-            let ended = self.consumer.call(&records, &claims, std::future::pending()).await;
+            let ended = self
+                .consumer
+                .call(&records, &claims, &mut Vec::new(), std::future::pending())
+                .await;
             match ended {
                 None => return,
                 Some((Outcome::Accepted, outputs)) => return self.accept_batch(&outputs),
@@ -205,10 +209,12 @@ impl Worker {
         let delay = if let Step::Retry(delay) = step { Some(delay) } else { None };
         let next = if delay.is_some() { "trying again" } else { "halving it" };
         let (first, cause) = (failure.record(), Escaped(failure.error()));
-        warn!(
-            consumer = consumer.name(),
-            "a batch of {count} from {first} failed, {next}: {cause}"
-        );
+        if consumer.may_log(Line::Failed) {
+            warn!(
+                consumer = consumer.name(),
+                "a batch of {count} from {first} failed, {next}: {cause}"
+            );
+        }
         delay
     }
 

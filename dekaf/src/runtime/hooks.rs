@@ -9,11 +9,18 @@ use tracing::error;
 use super::consumer::Consumer;
 use crate::contracts::hook::AnyHook;
 use crate::decisions::ladder::Advice;
-use crate::words::failure::Failure;
+use crate::words::failure::{Failure, Rebalance};
+use crate::words::topic::TopicPartition;
 
 const HOOK_LIMIT: Duration = Duration::from_secs(5);
 
 impl Consumer {
+    /// Counts a rebalance, and describes it for the hooks.
+    pub(super) fn rebalance(&self, partitions: Vec<TopicPartition>, lost: bool) -> Rebalance {
+        self.pool.count(|counts| counts.rebalances += 1);
+        Rebalance { consumer: self.settings.name.clone(), partitions, lost }
+    }
+
     pub(super) fn may_dead_letter(&self, failure: &Failure) -> bool {
         self.settings.dlq.get().is_some() && Policies(self, failure).may_dead_letter()
     }

@@ -29,6 +29,8 @@ pub(super) struct Item {
     /// What must be stored before it has finished.
     pub outputs: Outputs,
     pub last_fault: Option<Fault>,
+    /// The headers that name its first call's span, if there are traces.
+    pub trace: Vec<u8>,
     origin: Option<Origin>,
     troubled: bool,
 }
@@ -82,7 +84,7 @@ impl Item {
         self.troubled = true;
         let mut troubles = self.claim.troubles.lock();
         let stuck = stuck || troubles.get(&self.offset()).is_some_and(|known| known.stuck);
-        troubles.insert(self.offset(), Trouble { cause, stuck });
+        troubles.insert(self.offset(), Trouble { cause, stuck, failures: self.ladder.failures() });
     }
 }
 
@@ -108,6 +110,7 @@ impl Consumer {
             standing,
             outputs,
             last_fault,
+            trace: Vec::new(),
             origin: None,
             troubled: false,
         };

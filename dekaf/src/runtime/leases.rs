@@ -13,6 +13,7 @@ use tracing::warn;
 use super::claim::{Claim, Ending, unless};
 use super::consumer::Consumer;
 use super::item::Item;
+use super::telemetry::Line;
 use super::worker::Worker;
 use crate::contracts::idempotency::{AnyStore, Claimed, KeyFunction, Lease};
 use crate::contracts::layer::BoxFuture;
@@ -61,12 +62,15 @@ impl Worker {
         let outcome = if called.is_empty() {
             Some(Outcome::Accepted)
         } else {
+            let mut trace = std::mem::take(&mut items[0].trace);
             let records: Vec<_> = called.iter().map(|&at| items[at].record()).collect();
             let renewing = async {
                 keys.renew_until_lost(&held).await;
                 lost = true;
             };
-            consumer.call(&records, claims, renewing).await.map(|(outcome, _)| outcome)
+            let ended = consumer.call(&records, claims, &mut trace, renewing).await;
+            items[0].trace = trace;
+            ended.map(|(outcome, _)| outcome)
         };
 
         let is_accepted = |place: usize| match &outcome {
@@ -134,12 +138,14 @@ impl Worker {
             let delay = match answers.into_iter().find_map(Result::err) {
                 Some(fault) => {
                     let cause = format!("the idempotency store failed: {fault}");
-                    warn!(
-                        consumer = self.consumer.name(),
-                        "{} waits: {}",
-                        items[0].record(),
-                        Escaped(&cause)
-                    );
+                    if self.consumer.may_log(Line::Stuck) {
+                        warn!(
+                            consumer = self.consumer.name(),
+                            "{} waits: {}",
+                            items[0].record(),
+                            Escaped(&cause)
+                        );
+                    }
                     items[0].note_trouble(cause, true);
                     Backoff::PATIENT.nth(round)
                 }

@@ -14,7 +14,7 @@ use super::consumer::Consumer;
 use super::item::Fate;
 use super::worker::Worker;
 use crate::contracts::config::settings::Settings;
-use crate::contracts::status::{Counts, PartitionStatus};
+use crate::contracts::status::Counts;
 use crate::decisions::checkpoint::Checkpoint;
 use crate::decisions::lanes::{Holder, Lanes, Part};
 use crate::words::credit::{Account, Budget, Load};
@@ -193,20 +193,6 @@ impl Pool {
 
     pub(super) fn oldest(&self, claim: &Claim) -> Option<i64> {
         self.lock().lanes.oldest(claim.id, claim.progress.load(Ordering::Acquire))
-    }
-
-    /// Every partition's progress, and whether any is in trouble.
-    pub(super) fn partitions(&self) -> (Vec<PartitionStatus>, bool) {
-        let mut claims: Vec<_> = self.lock().lanes.tags().cloned().collect();
-        claims.sort_by(|a, b| a.partition.cmp(&b.partition));
-        let status = |claim: &Arc<Claim>| {
-            let finished_below = match claim.transaction {
-                Some(_) => claim.committed.load(Ordering::Acquire),
-                None => self.checkpoint(claim)?.position.offset,
-            };
-            Some(PartitionStatus { partition: claim.partition.clone(), finished_below })
-        };
-        (claims.iter().filter_map(status).collect(), claims.iter().any(|claim| claim.is_troubled()))
     }
 }
 

@@ -10,6 +10,7 @@ use tracing::error;
 use super::claim::{Ending, unless};
 use super::consumer::Consumer;
 use super::item::{Fate, Item};
+use super::telemetry::Line;
 use crate::contracts::copy::{Outgoing, Stamp};
 use crate::contracts::publish::outputs::Packing;
 use crate::words::error::{Error, ErrorKind};
@@ -92,13 +93,21 @@ impl Consumer {
         let from_tier = item.claim.role.tier.is_some();
         let stamp =
             Stamp { failure, group: &settings.group, from_tier, now: jiff::Timestamp::now() };
-        let headers = &match destination {
+        #[cfg_attr(not(feature = "otel"), expect(unused_mut))]
+        let mut headers = match destination {
             Destination::Tier(tier) => stamp.retry(tier, settings.tiers[tier]),
             Destination::SameTier => record.headers().0.to_vec(),
             Destination::DeadLetter => stamp.dead_letter(settings.dlq.details().error_message),
         };
         let topic = &self.topic_for(item, destination);
-        let copy = Outgoing { topic, key: record.key(), value: record.value(), headers };
+        #[cfg(feature = "otel")]
+        let _span = {
+            use crate::contracts::telemetry::otel;
+            let span = otel::copy(topic, &item.trace);
+            otel::carry(&span, &mut headers);
+            span
+        };
+        let copy = Outgoing { topic, key: record.key(), value: record.value(), headers: &headers };
         if settings.transactional {
             item.refusal_by(topic).map_or(Ok(()), Err)?;
             let mut packing = Packing::default();
@@ -140,12 +149,13 @@ impl Consumer {
         match disposition {
             Disposition::Retry => {
                 let delay = item.ladder.patience();
-                error!(
-                    consumer,
-                    "{record} stays uncommitted and is tried again in {}{}: {shown}",
-                    spell(delay),
-                    item.claim.cost_of_waiting()
-                );
+                if self.may_log(Line::Stuck) {
+                    let (delay, cost) = (spell(delay), item.claim.cost_of_waiting());
+                    error!(
+                        consumer,
+                        "{record} stays uncommitted and is tried again in {delay}{cost}: {shown}"
+                    );
+                }
                 item.note_trouble(cause, true);
                 return ControlFlow::Continue(delay);
             }

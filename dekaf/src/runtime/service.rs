@@ -16,11 +16,13 @@ use tracing::{info, warn};
 use super::consumer::Consumer;
 use super::share::Suspects;
 use super::supervisor::{AFTER_DRAIN, supervise};
+use super::telemetry::Pulse;
 use crate::clients::rdkafka::{Cluster, check_properties, prepare_openssl};
 use crate::contracts::config::settings::Settings;
 use crate::contracts::context::States;
 use crate::contracts::layer::{BoxFuture, Layer};
 use crate::contracts::oauth::Tokens;
+use crate::contracts::status::Status;
 use crate::words::error::{Error, ErrorKind};
 use crate::words::text::Escaped;
 
@@ -37,6 +39,7 @@ pub(crate) struct Commons {
     /// Cuts a drain short.
     pub hurry: CancellationToken,
     pub settings: Vec<Arc<Settings>>,
+    pub pulse: Pulse,
     /// The source topics that each consumer has taken, by its name.
     pub(super) sources: Mutex<HashMap<Arc<str>, HashSet<String>>>,
     pub(super) suspects: Mutex<Suspects>,
@@ -54,7 +57,7 @@ impl Commons {
         let runtime = tokio::runtime::Handle::try_current()
             .map_err(|_| Error::config("dekaf must be started inside a tokio runtime"))?;
         let settings = settings.into_iter().map(Arc::new).collect();
-        let (shutdown, hurry, sources, suspects, failure) = Default::default();
+        let (shutdown, hurry, pulse, sources, suspects, failure) = Default::default();
         Ok(Self {
             states,
             layers,
@@ -64,6 +67,7 @@ impl Commons {
             shutdown,
             hurry,
             settings,
+            pulse,
             sources,
             suspects,
             failure,
@@ -108,15 +112,20 @@ impl Commons {
 pub(crate) struct Service {
     pub commons: Arc<Commons>,
     pub consumers: Vec<Arc<Consumer>>,
+    /// The runtime of the supervising thread. What is spawned there ends with the service.
+    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
+    pub supervising: tokio::runtime::Handle,
     /// Nothing is ever sent: the sender is dropped when the service has ended.
     ended: watch::Receiver<()>,
 }
 
 impl Service {
-    /// Starts every consumer. `beside` runs on the supervising thread until the service ends.
+    /// Starts every consumer. `beside` runs on the supervising thread until the service ends,
+    /// and `at_end` then.
     pub(crate) fn start(
         commons: Commons,
         beside: impl FnOnce(Arc<Commons>) -> BoxFuture<'static, ()>,
+        at_end: fn(),
     ) -> Result<Self, Error> {
         prepare_openssl();
         let commons = Arc::new(commons);
@@ -147,8 +156,12 @@ impl Service {
             .iter()
             .find_map(|cluster| cluster.tokens.clone())
             .map(|tokens| AbortOnDropHandle::new(commons.runtime.spawn(tokens.keep_fresh())));
+        let beating = commons.clone();
         commons.runtime.spawn(async move {
-            _ = watching.changed().await;
+            tokio::select! {
+                _ = watching.changed() => {}
+                () = beating.pulse.beat_for_handlers() => {}
+            }
             drop((shutdown, hurry, refreshing));
         });
 
@@ -159,6 +172,7 @@ impl Service {
             .thread_name("dekaf-call")
             .build();
         let runtime = runtime.map_err(|error| Error::system("start a runtime", &error))?;
+        let supervising = runtime.handle().clone();
         let control = move || {
             let supervisors = supervised.iter().cloned().map(|consumer| async {
                 if let Err(error) = tokio::spawn(supervise(consumer)).await {
@@ -171,6 +185,8 @@ impl Service {
             runtime.block_on(async {
                 // First, so that a signal is heeded however long the clients take to make.
                 tokio::spawn(beside);
+                let (beating, watched) = (failing.clone(), supervised.clone());
+                tokio::spawn(async move { beating.pulse.beat_for_supervision(&watched).await });
                 let overdue = async {
                     failing.shutdown.cancelled().await;
                     let longest = failing.settings.iter().map(|one| one.shutdown_timeout).max();
@@ -185,12 +201,27 @@ impl Service {
             });
             // A call to a broker that is gone may still be blocking.
             runtime.shutdown_background();
+            supervised.iter().for_each(|consumer| consumer.log_withheld());
             info!("stopped");
+            at_end();
             drop(end);
         };
         let thread = std::thread::Builder::new().name("dekaf".into()).spawn(control);
         thread.map_err(|error| Error::system("start a thread", &error))?;
-        Ok(Self { commons, consumers, ended })
+        Ok(Self { commons, consumers, supervising, ended })
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        let has_ended = self.ended.has_changed().is_err();
+        Status {
+            consumers: self.consumers.iter().map(|consumer| consumer.status()).collect(),
+            shutting_down: self.commons.shutdown.is_cancelled(),
+            dead: if has_ended {
+                self.commons.failure.lock().as_ref().map(|_| "the service has ended with an error")
+            } else {
+                self.commons.pulse.cause_of_death()
+            },
+        }
     }
 
     /// Waits until the service has ended, and gives its result.

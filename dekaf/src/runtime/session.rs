@@ -24,7 +24,6 @@ use crate::clients::direct::Direct;
 use crate::clients::rdkafka::{GroupEvent, Member};
 use crate::decisions::checkpoint::Checkpoint;
 use crate::words::error::{Error, ErrorKind};
-use crate::words::failure::Rebalance;
 use crate::words::topic::{TopicId, TopicPartition, list};
 
 /// How long leaving the group is waited for.
@@ -180,11 +179,7 @@ impl Session {
                 if !partitions.is_empty() {
                     let beginnings = self.insist_on_beginnings(&partitions, plan).await?;
                     info!(consumer = consumer.name(), "assigned {}", list(&partitions));
-                    let event = Rebalance {
-                        consumer: consumer.settings.name.clone(),
-                        partitions,
-                        lost: false,
-                    };
+                    let event = consumer.rebalance(partitions, false);
                     consumer.hook("on_assign", functions.on_assign.as_ref(), &event).await;
                     event.partitions.into_iter().zip(beginnings).for_each(
                         |(partition, beginning)| self.adopt(partition, beginning, BTreeMap::new()),

@@ -12,7 +12,9 @@ use super::claim::{Claim, Ending, distinct, unless};
 use super::consumer::Consumer;
 use super::item::Item;
 use super::pool::{Parts, TIME_SLICE};
+use super::telemetry::Stopwatch;
 use crate::contracts::handler::Pass;
+use crate::contracts::telemetry::{PLACE, Place};
 use crate::decisions::lanes::Holder;
 
 pub(super) struct Worker {
@@ -77,8 +79,12 @@ impl Worker {
         let claim = &part.tag;
         let surroundings = &consumer.surroundings(claim.token(Ending::Cancelled));
         let (progress, interrupt, narrowed) = (&claim.progress, &claim.interrupt, &false.into());
-        let pass = Pass { records: &part.records, surroundings, progress, interrupt, narrowed };
-        let mut pass = (consumer.settings.handler.pass)(pass);
+        let (place, stopwatch) =
+            (Place::of(&consumer.settings.name, part.records.first()), Stopwatch::start());
+        let (records, current) = (&part.records, &place.offset);
+        let pass =
+            consumer.pass(Pass { records, surroundings, progress, current, interrupt, narrowed });
+        let mut pass = Box::pin(PLACE.scope(place.clone(), pass));
         // The call that waits is never among these, which matters in key order, where the
         // progress is also other lanes'.
         let accepted = || {
@@ -114,6 +120,7 @@ impl Worker {
         })
         .await;
         drop(pass);
+        stopwatch.stop(finished + usize::from(outcome.is_some()), &consumer.telemetry);
         part.finished = finished;
         if let Some((before, single)) = rest_of_stretch {
             *part = single;

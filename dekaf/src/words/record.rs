@@ -105,7 +105,7 @@ impl<'r> Record<'r> {
     }
 
     #[inline]
-    fn source(&self) -> &'r TopicPartition {
+    pub(crate) fn source(&self) -> &'r TopicPartition {
         self.origin.map_or(&self.run.partition, |origin| &origin.partition)
     }
 

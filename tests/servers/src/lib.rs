@@ -14,6 +14,7 @@ mod proxy;
 pub mod raw;
 mod registry;
 mod setup;
+pub mod web;
 
 pub use batches::StoredBatch;
 pub use client::{Client, Message};

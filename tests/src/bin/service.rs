@@ -1,6 +1,7 @@
 //! A service with one consumer, `main`, for tests that need a process to signal and kill.
 //!
-//! It is configured like any dekaf service. `HANDLER` chooses what it runs.
+//! It is configured like any dekaf service. `HANDLER` chooses what it runs, and `SUBSCRIBER`
+//! gives it one of its own.
 
 use dekaf::Options;
 use dekaf_tests::journal::Journal;
@@ -13,6 +14,9 @@ async fn main() {
         _ = std::io::stdin().read_line(&mut String::new());
         std::process::exit(3);
     });
+    if std::env::var_os("SUBSCRIBER").is_some() {
+        tracing_subscriber::fmt().with_ansi(false).with_writer(std::io::stderr).init();
+    }
     let options = Options::new().topics(["orders"]).group("billing");
     let (run, journal) = (dekaf::run(), Journal::open("journal"));
     let run = match std::env::var("HANDLER").as_deref() {

@@ -4,6 +4,7 @@ mod batches;
 mod breaker;
 mod dead_letters;
 mod delivery;
+mod http;
 mod logs_and_topics;
 mod postgres;
 mod publishing;
@@ -12,6 +13,7 @@ mod saved_progress;
 mod schemas;
 mod shutdown;
 mod tiers;
+mod traces;
 mod transactions;
 
 const SERVICE: &str = env!("CARGO_BIN_EXE_service");

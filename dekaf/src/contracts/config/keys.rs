@@ -1,5 +1,6 @@
 //! Every key of a consumer's configuration, and what it sets.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use regex_lite::Regex;
@@ -77,6 +78,7 @@ const KEYS: &[(&str, Setter)] = keys! {|s, v|
     "schema_registry.auto_register" => s.schema_registry.only_looks_up = !v.flag()?,
     "start" => s.start = start(v.text()?.trim())?,
     "auto_start" => s.auto_start = v.flag()?,
+    "http.listen" => s.http_listen = v.unless_off(listen)?,
     "shutdown.timeout" => s.shutdown_timeout = v.duration()?,
     "shutdown.drain" => s.drain = v.flag()?,
 };
@@ -157,6 +159,17 @@ fn registry_url(value: &Value) -> Result<String, String> {
     is_http
         .then(|| url.into())
         .ok_or_else(|| "expected one URL such as https://registry:8081".into())
+}
+
+fn listen(value: &Value) -> Result<SocketAddr, String> {
+    if !cfg!(feature = "http") {
+        return Err(r#"this needs dekaf's `http` feature: add `features = ["http"]`"#.into());
+    }
+    value
+        .text()?
+        .trim()
+        .parse()
+        .map_err(|_| "expected an address and a port, such as 0.0.0.0:9464".into())
 }
 
 fn group(value: &Value) -> Result<&str, String> {

@@ -133,6 +133,8 @@ pub(crate) struct Settings {
     pub auto_start: bool,
     pub shutdown_timeout: Duration,
     pub drain: bool,
+    /// The service's, and so the same in all of its consumers.
+    pub http_listen: Option<std::net::SocketAddr>,
 }
 
 impl Settings {
@@ -175,6 +177,7 @@ impl Settings {
             auto_start: true,
             shutdown_timeout: secs(20),
             drain: true,
+            http_listen: None,
         }
     }
 

@@ -16,7 +16,8 @@ const PREFIX: &str = "DEKAF_";
 const FILE_VARIABLE: &str = "DEKAF_CONFIG";
 const DEFAULT_FILE: &str = "dekaf.toml";
 /// With the client properties and the schema registry's keys, these may stand outside `[defaults]` too.
-const TOP_LEVEL: [&str; 4] = ["brokers", "fetcher", "shutdown.timeout", "shutdown.drain"];
+const TOP_LEVEL: [&str; 5] =
+    ["brokers", "fetcher", "http.listen", "shutdown.timeout", "shutdown.drain"];
 
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Target {
@@ -219,6 +220,11 @@ fn entry(
         (Target::Service, path)
     };
 
+    if key == "http.listen" && target != Target::Service {
+        return Err(
+            Error::config(format!("`{}` is for the whole service", spell(key))).within(place)
+        );
+    }
     let allowed = target != Target::Service || TOP_LEVEL.contains(&key) || keys::is_connection(key);
     if keys::is_property(key) || (allowed && keys::names().any(|name| name == key)) {
         return Ok(Entry { target, key: key.into(), value, place });

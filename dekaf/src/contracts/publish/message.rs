@@ -88,6 +88,15 @@ impl Message {
         self
     }
 
+    /// Makes it part of the current trace, unless it names one.
+    #[inline]
+    #[cfg_attr(not(feature = "otel"), expect(unused_mut))]
+    pub(super) fn traced(mut self) -> Self {
+        #[cfg(feature = "otel")]
+        crate::contracts::telemetry::otel::carry(&tracing::Span::current(), &mut self.headers);
+        self
+    }
+
     /// Takes the key of `request`, and the headers with these names, unless it has its own.
     pub(super) fn inherit(mut self, request: Record<'_>, names: &[&str]) -> Self {
         for name in names {

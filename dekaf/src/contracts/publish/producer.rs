@@ -67,7 +67,7 @@ impl Producer {
     /// only if you need the receipt or must not go on before it: not waiting is many times faster.
     #[inline]
     pub fn send(&self, message: Message) -> Delivery {
-        self.ledger.send(self.call, message, false)
+        self.ledger.send(self.call, message.traced(), false)
     }
 
     /// Sends `message` with a new `correlation-id` and with `reply_to` as its `reply-to` header,
@@ -87,7 +87,7 @@ impl Producer {
     ) -> Result<OwnedRecord, Error> {
         check_name(reply_to).map_err(Error::config)?;
         check(&message, &mut String::new())?;
-        let asking = self.ledger.sink.clone().request(message, reply_to.into());
+        let asking = self.ledger.sink.clone().request(message.traced(), reply_to.into());
         let late = |_| {
             Error::new(
                 ErrorKind::Timeout,

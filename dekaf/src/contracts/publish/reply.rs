@@ -81,7 +81,7 @@ impl Message {
     /// Makes it the answer to `request`.
     #[inline]
     pub(crate) fn answering(self, request: Record<'_>, topic: &str) -> Self {
-        self.to(topic).inherit(request, &[CORRELATION_ID, "traceparent"])
+        self.to(topic).traced().inherit(request, &[CORRELATION_ID, "traceparent"])
     }
 }
 

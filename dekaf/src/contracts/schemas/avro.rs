@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::reading::{Reader, read};
+use super::reading::{Reader, misfit, read};
 use super::{BLANK_FRAME, Registered, Schema, once_for};
 use crate::contracts::context::{Context, Needs};
 use crate::contracts::decode::Decode;
@@ -114,31 +114,32 @@ impl<T: AvroSchema + DeserializeOwned + 'static> Reader<Avro<T>> for Resolver<T>
         Ok(Self { own, other: (!is_same).then_some(other), target: std::marker::PhantomData })
     }
 
-    #[inline]
-    fn read(&self, mut payload: &[u8]) -> Result<Avro<T>, String> {
+    #[inline(always)]
+    fn read(&self, mut payload: &[u8], id: u32) -> Result<Avro<T>, Rejection> {
         let value = match &self.other {
             None => self.own.reader.read_deser(&mut payload),
             Some(other) => self.resolve(other, &mut payload),
         };
         match value {
             Ok(value) if payload.is_empty() => Ok(Avro(value)),
-            Ok(_) => Err(format!("{} bytes follow the Avro value", payload.len())),
-            // The library's other texts quote the value.
-            Err(error) => Err(match error.details() {
-                Details::GetField(name) => {
-                    format!("the field `{name}` is missing and has no default")
-                }
-                _ => format!(
-                    "the bytes are not Avro, or do not fit `{}`",
-                    std::any::type_name::<T>()
-                ),
-            }),
+            Ok(_) => Err(misfit(id, format_args!("{} bytes follow the Avro value", payload.len()))),
+            Err(error) => Err(misfit(id, describe(&error, std::any::type_name::<T>()))),
         }
+    }
+}
+
+/// The library's own texts quote the value.
+#[cold]
+fn describe(error: &apache_avro::Error, target: &str) -> String {
+    match error.details() {
+        Details::GetField(name) => format!("the field `{name}` is missing and has no default"),
+        _ => format!("the bytes are not Avro, or do not fit `{target}`"),
     }
 }
 
 impl<T: DeserializeOwned> Resolver<T> {
     /// By way of the type's own encoding, so that serde sees the same whoever wrote the value.
+    #[inline(never)]
     fn resolve(&self, other: &apache_avro::Schema, payload: &mut &[u8]) -> AvroResult<T> {
         let reader = GenericDatumReader::builder(other).reader_schema(self.own.parsed).build()?;
         let bytes = self.own.writer.write_value_to_vec(reader.read_value(payload)?)?;

@@ -6,7 +6,7 @@ use integer_encoding::VarInt;
 use prost::Message;
 use prost_types::FileDescriptorProto;
 
-use super::reading::{Reader, read};
+use super::reading::{Reader, misfit, read};
 use super::{BLANK_FRAME, Registered, Schema, once_for};
 use crate::contracts::context::{Context, Needs};
 use crate::contracts::decode::Decode;
@@ -141,14 +141,15 @@ impl<T: ProtoSchema> Reader<Proto<T>> for Path<T> {
         Ok(Self(path_to(T::NAME, &parse(&schema.text)?)?, PhantomData))
     }
 
-    #[inline]
-    fn read(&self, payload: &[u8]) -> Result<Proto<T>, String> {
+    #[inline(always)]
+    fn read(&self, payload: &[u8], id: u32) -> Result<Proto<T>, Rejection> {
         let body = match (&self.0[..], payload) {
             // The first message's path has a short form and a long one.
             ([0], [0, body @ ..] | [2, 0, body @ ..]) => Some(body),
             (path, _) => payload.strip_prefix(path),
         };
-        let body = body.ok_or_else(|| format!("it is another message than `{}`", T::NAME))?;
-        T::decode(body).map(Proto).map_err(|error| error.to_string())
+        let body = body
+            .ok_or_else(|| misfit(id, format_args!("it is another message than `{}`", T::NAME)))?;
+        T::decode(body).map(Proto).map_err(|error| misfit(id, error))
     }
 }

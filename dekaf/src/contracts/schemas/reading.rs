@@ -2,8 +2,11 @@
 
 use std::any::{Any, TypeId};
 use std::cell::RefCell;
+use std::future::poll_fn;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Poll, ready};
 use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
@@ -13,7 +16,9 @@ use tokio::time::{Instant, sleep_until};
 use super::{Registered, Schemas, insert_bounded};
 use crate::contracts::context::Context;
 use crate::contracts::extract::Rejection;
+use crate::contracts::layer::BoxFuture;
 
+const SLOTS: usize = 8;
 const MOST_KNOWN: usize = 1_000;
 const MOST_UNKNOWN: usize = 10_000;
 /// After an id that the registry does not have, the next question waits this long.
@@ -29,15 +34,18 @@ pub(super) trait Reader<T>: Any + Send + Sync + Sized {
     fn new(schema: &Registered) -> Result<Self, String>;
 
     /// Its errors never quote the payload.
-    fn read(&self, payload: &[u8]) -> Result<T, String>;
+    fn read(&self, payload: &[u8], id: u32) -> Result<T, Rejection>;
 }
 
 type AnyReader = Arc<dyn Any + Send + Sync>;
 type Key = (u64, u32, TypeId);
 
+/// By the id's last bits.
+type Recent = [Vec<(Key, Rc<AnyReader>)>; SLOTS];
+
 thread_local! {
-    /// By the id's last bits. A shared cache would cost more than a small record's decoding.
-    static RECENT: RefCell<[Vec<(Key, AnyReader)>; 8]> = RefCell::default();
+    /// A shared cache, or a shared count, would cost more than a small record's decoding.
+    static RECENT: RefCell<Recent> = const { RefCell::new([const { Vec::new() }; SLOTS]) };
 }
 
 pub(super) struct Lookups {
@@ -59,37 +67,61 @@ impl Lookups {
     }
 }
 
-/// Decodes framed bytes.
+/// Decodes framed bytes. It is no `async fn`, each of which would copy the value once more.
 #[inline]
-pub(super) async fn read<T, R: Reader<T>>(
-    bytes: &[u8],
-    context: Context<'_>,
-) -> Result<T, Rejection> {
-    let (Some(schemas), Some((&[0, a, b, c, d], payload))) =
-        (context.surroundings.schemas, bytes.split_first_chunk())
-    else {
-        return Err(match context.surroundings.schemas {
-            Some(_) => Rejection::hopeless("it does not begin with a schema registry's frame"),
-            None => Rejection::unavailable("its consumer needs a `schema_registry.url`"),
-        });
-    };
-    let id = u32::from_be_bytes([a, b, c, d]);
-    let (key, slot) = ((schemas.lookups.serial, id, TypeId::of::<R>()), id as usize % 8);
-    let read = |reader: &AnyReader| {
-        let reader: &R = reader.downcast_ref().expect("its type is in its key");
-        reader.read(payload).map_err(|why| Rejection::hopeless(format!("under schema {id}, {why}")))
-    };
-    let recent =
-        |all: &[Vec<(Key, AnyReader)>; 8]| Some(read(&all[slot].iter().find(|it| it.0 == key)?.1));
-    if let Some(value) = RECENT.with_borrow(recent) {
-        return value;
+pub(super) fn read<'r, T: 'static, R: Reader<T>>(
+    bytes: &'r [u8],
+    context: Context<'r>,
+) -> impl Future<Output = Result<T, Rejection>> + Send {
+    let mut asking = None;
+    poll_fn(
+        #[inline(always)]
+        move |cx| {
+            let (Some(schemas), Some((&[0, a, b, c, d], payload))) =
+                (context.surroundings.schemas, bytes.split_first_chunk())
+            else {
+                return Poll::Ready(Err(unframed(context)));
+            };
+            let id = u32::from_be_bytes([a, b, c, d]);
+            let key = (schemas.lookups.serial, id, TypeId::of::<R>());
+            let recent = |all: &Recent| {
+                Some(all[id as usize % SLOTS].iter().find(|it| it.0 == key)?.1.clone())
+            };
+            let reader = match RECENT.with_borrow(recent) {
+                Some(reader) => reader,
+                None => {
+                    let ask = || -> BoxFuture<'r, _> {
+                        Box::pin(schemas.reader::<T, R>(id, context.records[0].timestamp()))
+                    };
+                    remember(key, ready!(asking.get_or_insert_with(ask).as_mut().poll(cx))?)
+                }
+            };
+            let reader: &R = reader.downcast_ref().expect("its type is in its key");
+            Poll::Ready(reader.read(payload, id))
+        },
+    )
+}
+
+#[cold]
+fn unframed(context: Context<'_>) -> Rejection {
+    match context.surroundings.schemas {
+        Some(_) => Rejection::hopeless("it does not begin with a schema registry's frame"),
+        None => Rejection::unavailable("its consumer needs a `schema_registry.url`"),
     }
-    let reader = Box::pin(schemas.reader::<T, R>(id, context.records[0].timestamp())).await?;
+}
+
+#[cold]
+pub(super) fn misfit(id: u32, why: impl std::fmt::Display) -> Rejection {
+    Rejection::hopeless(format!("under schema {id}, {why}"))
+}
+
+#[cold]
+fn remember(key: Key, reader: AnyReader) -> Rc<AnyReader> {
     RECENT.with_borrow_mut(|all| {
-        all[slot].truncate(3);
-        all[slot].insert(0, (key, reader.clone()));
-    });
-    read(&reader)
+        let slot = &mut all[key.1 as usize % SLOTS];
+        slot.truncate(3);
+        slot.insert_mut(0, (key, Rc::new(reader))).1.clone()
+    })
 }
 
 impl Schemas {

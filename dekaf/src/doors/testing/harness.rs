@@ -56,7 +56,7 @@ impl Deref for Harness {
 
 impl Drop for Harness {
     fn drop(&mut self) {
-        self.handle.0.commons.hurry.cancel();
-        self.handle.0.commons.shutdown.cancel();
+        self.handle.service.commons.hurry.cancel();
+        self.handle.service.commons.shutdown.cancel();
     }
 }

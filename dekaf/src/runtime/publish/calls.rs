@@ -13,9 +13,11 @@ use crate::contracts::publish::message::Message;
 use crate::contracts::publish::outputs::Outputs;
 use crate::contracts::publish::producer::refused;
 use crate::contracts::publish::reply::{REPLY_ERROR, ReplyTo};
+use crate::contracts::telemetry::{PLACE, Place};
 use crate::runtime::claim::{Ending, unless};
 use crate::runtime::consumer::Consumer;
 use crate::runtime::item::Item;
+use crate::runtime::telemetry::Stopwatch;
 use crate::runtime::worker::Worker;
 use crate::words::outcome::{FailureKind, Fault, Outcome, Remedy};
 use crate::words::record::Record;
@@ -132,15 +134,18 @@ impl Worker {
         let surroundings = &Surroundings { ledger: Some(ledger), ..surroundings };
         // The claim's own progress would let commits overtake the confirmations.
         let (progress, narrowed) = (&AtomicI64::new(0), &AtomicBool::new(false));
-        let pass = Pass {
+        let (place, stopwatch) =
+            (Place::of(&consumer.settings.name, records.first()), Stopwatch::start());
+        let (current, interrupt) = (&place.offset, &claim.interrupt);
+        let mut pass = consumer.pass(Pass {
             records: &records,
             surroundings,
             progress,
-            interrupt: &claim.interrupt,
+            current,
+            interrupt,
             narrowed,
-        };
-        let mut pass = (consumer.settings.handler.pass)(pass);
-        let mut pass = Box::pin(ledger.around(pass.as_mut()));
+        });
+        let mut pass = Box::pin(PLACE.scope(place.clone(), ledger.around(pass.as_mut())));
 
         let mut handed_over = 0;
         let mut hand_over = |worker: &mut Self| {
@@ -165,6 +170,9 @@ impl Worker {
             ended = unless(slice::from_ref(&claim), Ending::Abandoned, &mut pass).await;
         }
         drop(pass);
+        let calls =
+            ended.as_ref().map_or(0, |(accepted, other)| accepted + usize::from(other.is_some()));
+        stopwatch.stop(calls, &consumer.telemetry);
         hand_over(self);
         ledger.close();
         if let Some((_, outcome @ Some(_))) = ended

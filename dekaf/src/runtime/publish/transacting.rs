@@ -123,6 +123,7 @@ impl Session {
                 Standing::InDoubt(cause.within("a transaction may not have been committed"))
             }
         };
+        self.consumer.pool.count(|counts| counts.failed_commits += 1);
         // Readers wait for the abort. If it fails, the next transaction or the timeout makes it.
         _ = timeout(ABORT_LIMIT, transaction.reset()).await;
         *transaction.standing.lock() = standing;

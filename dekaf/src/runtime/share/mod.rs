@@ -29,7 +29,6 @@ use self::standstill::Standstills;
 use super::claim::{Ending, Role};
 use super::consumer::Consumer;
 use super::plan::Plan;
-use super::vigil::Vigils;
 use crate::clients::direct;
 use crate::contracts::layer::BoxFuture;
 use crate::decisions::appetite::Pace;
@@ -76,7 +75,6 @@ struct Session {
     takes_whole_batches: bool,
     /// How many records have just arrived in whole batches, and until when they are waited for.
     lingering: Option<(usize, Instant)>,
-    vigils: Vigils,
     /// When each complaint was last logged.
     complaints: BTreeMap<String, Instant>,
     is_joined: bool,
@@ -119,7 +117,7 @@ impl Session {
 
         let renew_every = consumer.settings.share.details().renew;
         let (roles, assigned, held, lost, outbox, hooks, waiting_rooms) = Default::default();
-        let (pace, record_bytes, lingering, vigils, complaints) = Default::default();
+        let (pace, record_bytes, lingering, complaints) = Default::default();
         let mut session = Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             worker: Worker::new(group.clone(), terms.clone(), renew_every),
@@ -145,7 +143,6 @@ impl Session {
             record_bytes,
             takes_whole_batches: false,
             lingering,
-            vigils,
             complaints,
             is_joined: false,
             is_stalled: false,
@@ -276,6 +273,8 @@ pub(crate) struct Sharing {
     /// How many of them cannot fetch.
     pub(super) stalled: usize,
     pub(super) assigned: BTreeMap<MemberId, BTreeSet<TopicPartition>>,
+    /// The whole group's, at the last look.
+    pub(super) lags: BTreeMap<TopicPartition, u64>,
     /// For each partition, how many offsets the broker has confirmed as finished.
     pub finished: BTreeMap<TopicPartition, i64>,
 }

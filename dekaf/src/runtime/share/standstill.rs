@@ -16,7 +16,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(15);
 /// the same at the look before.
 pub(super) type Standstills = BTreeMap<TopicPartition, (i64, bool)>;
 
-/// Takes the next look. It asks the brokers only if the member `is_starving`.
+/// Takes the next look. It notes the lag, and finds none unless the member `is_starving`.
 pub(super) async fn look(
     consumer: Arc<Consumer>,
     group: ShareGroup,
@@ -27,7 +27,11 @@ pub(super) async fn look(
     sleep(LOOK_EVERY).await;
     let looking = async {
         let mut behind = group.progress().await.ok()?;
-        behind.retain(|_, &mut (_, lag)| lag > 0);
+        let lag = |((topic, at), (_, lag)): (&(Arc<str>, i32), &(i64, i64))| {
+            Some((TopicPartition::new(topic.clone(), *at), u64::try_from(*lag).ok()?))
+        };
+        consumer.sharing.lock().lags = behind.iter().filter_map(lag).collect();
+        behind.retain(|_, &mut (_, lag)| lag > 0 && is_starving);
         let topics = behind.keys().map(|(topic, _)| topic.to_string()).collect();
         let ends = consumer.cluster.ends(topics).await.ok()?.into_iter();
         let at_limit = ends.filter_map(|(partition, end)| {
@@ -37,5 +41,9 @@ pub(super) async fn look(
         });
         Some(at_limit.collect())
     };
-    if is_starving { looking.await.unwrap_or_default() } else { Standstills::new() }
+    if consumer.settings.connection.is_embedded() {
+        Standstills::new()
+    } else {
+        looking.await.unwrap_or_default()
+    }
 }

@@ -177,7 +177,7 @@ impl Session {
             self.lost.push((Instant::now(), held));
         }
         let claims = self.held.values().flat_map(|held| &held.claims);
-        self.vigils.watch(&self.consumer, claims.map(|claim| &**claim));
+        claims.for_each(|claim| self.consumer.keep_vigil(claim));
 
         let flaw = |held: &Held| Some(format!("{}: {}", held.partition, held.flaw.as_ref()?));
         let mut own = self
