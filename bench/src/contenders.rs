@@ -103,6 +103,14 @@ impl Contender {
         command.args([workload.handler, &site.brokers, workload.topic.name, &group, &records]);
         if matches!(self, Self::Dekaf | Self::OnLibrdkafka) {
             command.args(workload.settings.split_whitespace());
+            // Nothing listens there, so spans are made and then dropped.
+            let traces = workload.settings == "traces";
+            command.envs(traces.then(|| {
+                (
+                    "OTEL_EXPORTER_OTLP_ENDPOINT",
+                    format!("http://127.0.0.1:{}", dekaf_servers::free_port()),
+                )
+            }));
             let url = framed::registry_url().filter(|_| workload.topic.format != Format::Json);
             command.args(url.map(|url| format!("schema_registry.url={url}")));
         }

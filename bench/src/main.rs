@@ -2,12 +2,15 @@
 //!
 //! Arguments name the workloads to run; with none, all but `soak` are. `--no-peers` leaves out the
 //! other frameworks, which are built from `peers/`. `--smoke` only shows that workloads run: it
-//! takes one round on a fiftieth of the records.
+//! takes one round on a fiftieth of the records. `BENCH_CHART` names a file for the chart.
 
+mod build_time;
 mod by_hand;
+mod chart;
 mod clusters;
 mod contenders;
 mod delays;
+mod features;
 mod framed;
 mod measure;
 mod meter;
@@ -30,7 +33,7 @@ fn main() -> anyhow::Result<()> {
     let mut arguments = std::env::args().skip(1).peekable();
     match arguments.next_if(|first| first.starts_with("--as-")).as_deref() {
         Some("--as-dekaf") => {
-            Ok(with_dekaf::run(Task::from_arguments(&mut arguments), arguments.collect())?)
+            with_dekaf::run(Task::from_arguments(&mut arguments), arguments.collect())
         }
         Some(_) => by_hand::run(&Task::from_arguments(&mut arguments)),
         None => compare(arguments.collect()),
@@ -43,8 +46,13 @@ fn compare(mut names: Vec<String>) -> anyhow::Result<()> {
     let with_peers = !has_flag("--no-peers");
     let (rounds, shrink) = if has_flag("--smoke") { (1, 50) } else { (3, 1) };
     let usual = [TIMED, &[LATENCY], &[FIRST_RECORD], WATCHED];
-    let known: Vec<_> =
-        usual.concat().iter().chain([&SOAK]).map(|workload| workload.name).collect();
+    let known: Vec<_> = usual
+        .concat()
+        .iter()
+        .chain([&SOAK])
+        .map(|workload| workload.name)
+        .chain([build_time::NAME])
+        .collect();
     if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
         bail!("no workload is named {unknown}; there are {}", known.join(", "));
     }
@@ -68,11 +76,17 @@ fn compare(mut names: Vec<String>) -> anyhow::Result<()> {
         }
     }
 
-    tables.throughput(timed)?;
+    let bars = tables.throughput(timed)?;
+    if let Some(path) = std::env::var_os("BENCH_CHART") {
+        std::fs::write(path, chart::draw(&bars)?)?;
+    }
     latency.iter().try_for_each(|workload| tables.latency(workload))?;
     first_record.iter().try_for_each(|workload| tables.first_record(workload))?;
     tables.memory(watched)?;
     // The soak has a cluster of its own.
     drop(tables);
+    if names.is_empty() || names.iter().any(|name| name == build_time::NAME) {
+        build_time::run()?;
+    }
     if is_named(&SOAK) { soak::run() } else { Ok(()) }
 }

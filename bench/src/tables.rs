@@ -24,7 +24,12 @@ impl Tables {
         workload.contenders.iter().copied().filter(takes_part).collect()
     }
 
-    pub(crate) fn throughput(&mut self, workloads: &[Workload]) -> anyhow::Result<()> {
+    /// Gives dekaf's ratio to the best peer of each workload that has any.
+    pub(crate) fn throughput(
+        &mut self,
+        workloads: &[Workload],
+    ) -> anyhow::Result<Vec<(&'static str, String, f64)>> {
+        let mut bars = Vec::new();
         for (at, workload) in workloads.iter().enumerate() {
             let site = self.clusters.prepare(workload)?;
             let results = self.interleave(workload, |contender| {
@@ -37,17 +42,27 @@ impl Tables {
                 println!("|---|---|--:|--:|--:|--:|");
             }
             let ours = median(&results[0].1, |round| round.records_a_second).records_a_second;
+            let peers = results.iter().filter(|(contender, _)| contender.is_peer());
+            let ratios = peers.map(|(peer, rounds)| {
+                (peer, ours / median(rounds, |it| it.records_a_second).records_a_second)
+            });
+            bars.extend(
+                ratios
+                    .min_by(|a, b| a.1.total_cmp(&b.1))
+                    .map(|(peer, ratio)| (workload.name, peer.name(), ratio)),
+            );
             for (contender, rounds) in &results {
                 let measure::Round { records_a_second: rate, cpu_nanos_a_record: cpu, peak_mib } =
                     median(rounds, |round| round.records_a_second);
                 let ratio = ratio(*contender, ours / rate);
+                let digits = usize::from(rate < 1e4);
                 let (name, contender, thousands) = (workload.name, contender.name(), rate / 1e3);
                 println!(
-                    "| `{name}` | {contender} | {thousands:.0} k | {ratio} | {cpu:.0} ns | {peak_mib:.0} MiB |"
+                    "| `{name}` | {contender} | {thousands:.digits$} k | {ratio} | {cpu:.0} ns | {peak_mib:.0} MiB |"
                 );
             }
         }
-        Ok(())
+        Ok(bars)
     }
 
     pub(crate) fn latency(&mut self, workload: &Workload) -> anyhow::Result<()> {

@@ -22,6 +22,7 @@ pub(crate) struct Topic {
     pub hot: bool,
     pub batches: Batches,
     pub format: Format,
+    pub headers: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,6 +43,7 @@ pub(crate) const SMALL: Topic = Topic {
     hot: false,
     batches: Batches::Full { codec: "none" },
     format: Format::Json,
+    headers: 0,
 };
 pub(crate) const LARGE: Topic = Topic { name: "large", records: 5_300_000, bytes: 1_000, ..SMALL };
 pub(crate) const ZSTD: Topic =
@@ -94,7 +96,9 @@ impl Topic {
                 .into_bytes();
         value.resize_with(self.bytes - 2, || rng.alphanumeric() as u8);
         value.extend(b"\"}");
+        let header = |at| (format!("header-{at}"), Some(id.to_string().into_bytes()));
         Message {
+            headers: (0..self.headers).map(header).collect(),
             key: Some(key.to_string().into()),
             value: Some(self.format.convert(value)),
             ..Message::default()

@@ -1,7 +1,9 @@
 //! dekaf as a contender, with its default settings but for those that the workload names.
 
+use dekaf::idempotency::MemoryStore;
 use dekaf::prelude::*;
 
+use crate::features::{self, Shared};
 use crate::meter::{Order, Task, WAIT, count};
 use crate::topics::RECEIPTS;
 use crate::{delays, framed, tally};
@@ -75,9 +77,16 @@ async fn failing(record: Record<'_>, failing: State<Failing>) -> Ack {
     if fails { Ack::retry("it was told to fail") } else { Ack::Accept }
 }
 
-/// Each of `settings` is `key=value`. `consumers`, `one_in` and `subscriber` are the benchmark's own.
-#[tokio::main]
-pub(crate) async fn run(task: Task, settings: Vec<String>) -> Result<(), dekaf::Error> {
+/// Each of `settings` is `key=value`. Some are the benchmark's own.
+pub(crate) fn run(task: Task, settings: Vec<String>) -> anyhow::Result<()> {
+    let mut runtime = match settings.iter().any(|setting| setting == "current-thread") {
+        true => tokio::runtime::Builder::new_current_thread(),
+        false => tokio::runtime::Builder::new_multi_thread(),
+    };
+    Ok(runtime.enable_all().build()?.block_on(serve(task, settings))?)
+}
+
+async fn serve(task: Task, settings: Vec<String>) -> Result<(), dekaf::Error> {
     let (mut options, mut consumers, mut one_in) = (Options::new().topics([&task.topic]), 1, 1);
     let mut run = dekaf::run().brokers(task.brokers);
     for (key, value) in settings.iter().filter_map(|setting| setting.split_once('=')) {
@@ -85,13 +94,15 @@ pub(crate) async fn run(task: Task, settings: Vec<String>) -> Result<(), dekaf::
             "consumers" => consumers = value.parse().expect("a number"),
             "one_in" => one_in = value.parse().expect("a number"),
             "subscriber" => tracing_subscriber::fmt().with_writer(std::io::stderr).init(),
+            "layer" => run = run.layer(Shared),
+            "store" => options = options.idempotent::<MemoryStore, _>(|record| record.to_string()),
             "http.listen" => run = run.set(key, value),
             _ => options = options.set(key, value),
         }
     }
     let come_back = settings.iter().any(|setting| setting.starts_with("retry_topics"));
     let has_registry = settings.iter().any(|setting| setting.starts_with("schema_registry"));
-    run = run.state(Failing { one_in, come_back });
+    run = run.state(Shared).state(MemoryStore::new(100_000)).state(Failing { one_in, come_back });
     for (name, value) in task.security {
         run = run.set(&format!("kafka.{name}"), value);
     }
@@ -107,6 +118,10 @@ pub(crate) async fn run(task: Task, settings: Vec<String>) -> Result<(), dekaf::
             "avro" => run.consumer::<framed::bare_avro>(name, options),
             "protobuf" if has_registry => run.consumer::<framed::protobuf>(name, options),
             "protobuf" => run.consumer::<framed::bare_protobuf>(name, options),
+            "extractors" => run.consumer::<features::extractors>(name, options),
+            "state" => run.consumer::<features::state>(name, options),
+            "cancel" => run.consumer::<features::cancel>(name, options),
+            "scope" => run.consumer::<features::scope>(name, options),
             "io" => run.consumer::<io>(name, options),
             "latency" => run.consumer::<latency>(name, options),
             "soak" => run.consumer::<soak>(name, options),

@@ -50,6 +50,7 @@ const IO: Workload = Workload {
 const NARROW: Topic = Topic { name: "narrow", partitions: 1, ..SHAPED };
 const SHAPE: Workload = Workload { records: 8_000_000, contenders: &[Dekaf], ..KEYED };
 const DECODING: Workload = Workload { records: 8_000_000, contenders: &[Dekaf, Plain], ..RAW };
+const FEATURE: Workload = Workload { records: 10_000_000, contenders: &[Dekaf], ..JSON };
 const FAILING: Workload = Workload { handler: "failing", contenders: &[Dekaf], ..RAW };
 
 pub(crate) const TIMED: &[Workload] = &[
@@ -127,31 +128,22 @@ pub(crate) const TIMED: &[Workload] = &[
         ..AMONG_FRAMEWORKS
     },
     Workload { name: "1-record-batches", topic: SINGLES, records: 6_000_000, ..AMONG_FRAMEWORKS },
-    Workload {
-        name: "raw-with-ladder",
-        settings: "retry.attempts=3 retry_topics=5s dlq=true",
-        contenders: &[Dekaf, Plain],
-        ..RAW
-    },
+    Workload { name: "no-option", ..FEATURE },
+    Workload { name: "extractors", handler: "extractors", ..FEATURE },
+    Workload { name: "state", handler: "state", ..FEATURE },
+    Workload { name: "cancel", handler: "cancel", ..FEATURE },
+    Workload { name: "scope", handler: "scope", ..FEATURE },
+    Workload { name: "layer", settings: "layer=one", ..FEATURE },
+    Workload { name: "timeout", settings: "timeout=30s", ..FEATURE },
+    Workload { name: "ladder", settings: "retry.attempts=3 retry_topics=5s dlq=true", ..FEATURE },
+    Workload { name: "breaker", settings: "breaker=true", ..FEATURE },
+    Workload { name: "idempotent", settings: "store=memory", records: 2_000_000, ..FEATURE },
+    Workload { name: "own-subscriber", settings: "subscriber=own", records: 5_000_000, ..FEATURE },
     #[cfg(feature = "http")]
-    Workload {
-        name: "json-with-metrics",
-        settings: "http.listen=127.0.0.1:0",
-        contenders: &[Dekaf, Plain],
-        ..JSON
-    },
-    Workload {
-        name: "json-with-spans",
-        settings: "subscriber=own",
-        contenders: &[Dekaf, Plain],
-        ..JSON
-    },
-    Workload {
-        name: "raw-with-timeout",
-        settings: "timeout=30s",
-        contenders: &[Dekaf, Plain],
-        ..RAW
-    },
+    Workload { name: "metrics", settings: "http.listen=127.0.0.1:0", ..FEATURE },
+    #[cfg(feature = "otel")]
+    Workload { name: "traces", settings: "traces", records: 500_000, ..FEATURE },
+    Workload { name: "current-thread", settings: "current-thread", ..FEATURE },
     Workload { name: "dlq-1%", settings: "one_in=100 dlq=true", ..FAILING },
     Workload { name: "dlq-100%", records: 300_000, settings: "one_in=1 dlq=true", ..FAILING },
     Workload {
@@ -171,6 +163,20 @@ pub(crate) const TIMED: &[Workload] = &[
     Workload {
         name: "million-keys",
         topic: Topic { name: "million-keys", keys: 1_000_000, ..SHAPED },
+        ..SHAPE
+    },
+    Workload { name: "10-bytes", topic: Topic { name: "tiny", bytes: 10, ..SHAPED }, ..SHAPE },
+    Workload {
+        name: "900-kB",
+        topic: Topic { name: "huge", bytes: 900_000, records: 1_300, ..SMALL },
+        records: 1_200,
+        ..SHAPE
+    },
+    Workload {
+        name: "30-headers",
+        topic: Topic { name: "headed", headers: 30, records: 1_600_000, ..SMALL },
+        handler: "extractors",
+        records: 1_500_000,
         ..SHAPE
     },
     Workload { name: "1-partition", topic: NARROW, ..SHAPE },

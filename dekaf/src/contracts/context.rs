@@ -2,14 +2,14 @@
 
 use std::any::{Any, TypeId, type_name};
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::handler::Erased;
 use super::publish::ledger::Ledger;
 use super::schemas::Schemas;
+use super::wrapped::Wrapping;
 use crate::words::record::Record;
 
 /// A value that was given to [`Run::state`](crate::Run::state), shared by all calls.
@@ -146,7 +146,9 @@ pub(crate) struct Surroundings<'r> {
     /// If its consumer publishes.
     pub ledger: Option<&'r Arc<Ledger>>,
     pub schemas: Option<&'r Schemas>,
-    pub handler: Option<&'r Erased>,
+    /// A token for this call alone, which its timeout fires. It is made when it is asked for.
+    pub own_cancel: Option<&'r OnceLock<CancellationToken>>,
+    pub wrapping: Option<&'r Wrapping<'r>>,
 }
 
 impl<'r> Surroundings<'r> {
@@ -156,7 +158,21 @@ impl<'r> Surroundings<'r> {
         cancel: &'r CancellationToken,
         schemas: Option<&'r Schemas>,
     ) -> Self {
-        Self { consumer, states, cancel, deadline: None, ledger: None, schemas, handler: None }
+        Self {
+            consumer,
+            states,
+            cancel,
+            deadline: None,
+            ledger: None,
+            schemas,
+            own_cancel: None,
+            wrapping: None,
+        }
+    }
+
+    /// What `Cancel` is for this call.
+    pub(super) fn token(&self) -> &CancellationToken {
+        self.own_cancel.map_or(self.cancel, |own| own.get_or_init(|| self.cancel.child_token()))
     }
 }
 
@@ -187,6 +203,6 @@ impl<'r> Context<'r> {
 
     /// The call's cancellation token.
     pub fn cancel(&self) -> Cancel {
-        Cancel(self.surroundings.cancel.clone())
+        Cancel(self.surroundings.token().clone())
     }
 }

@@ -214,14 +214,14 @@ impl<F: Future<Output = Result<Outcome, Rejection>>> Future for Guard<'_, F> {
 }
 
 fn poll_deadline(
-    Surroundings { deadline, cancel, .. }: &Surroundings<'_>,
+    surroundings: &Surroundings<'_>,
     timer: &mut Option<Pin<Box<Sleep>>>,
     cx: &mut task::Context<'_>,
 ) -> Poll<Outcome> {
-    let Some(deadline) = deadline else { return Poll::Pending };
-    let timer = timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(*deadline)));
+    let Some(deadline) = surroundings.deadline else { return Poll::Pending };
+    let timer = timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline)));
     timer.as_mut().poll(cx).map(|()| {
-        cancel.cancel();
+        surroundings.token().cancel();
         Outcome::Failed(Fault::new(FailureKind::Timeout, "the call timed out"))
     })
 }

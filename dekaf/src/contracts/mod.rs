@@ -20,3 +20,4 @@ pub(crate) mod schemas;
 pub(crate) mod scope;
 pub(crate) mod status;
 pub(crate) mod telemetry;
+pub(crate) mod wrapped;

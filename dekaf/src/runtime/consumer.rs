@@ -21,6 +21,8 @@ use crate::contracts::config::settings::Settings;
 use crate::contracts::context::Surroundings;
 use crate::contracts::idempotency::{AnyStore, KeyFunction};
 use crate::contracts::publish::reply::ReplyTo;
+use crate::contracts::telemetry::are_spans_wanted;
+use crate::contracts::wrapped::Wrapping;
 use crate::decisions::rate::Rate;
 use crate::words::error::Error;
 use crate::words::text::unique_id;
@@ -50,7 +52,7 @@ pub(crate) struct Consumer {
     pub(super) circuit: Option<Circuit>,
     pub(super) rate: Option<Mutex<Rate>>,
     pub(super) idempotency: Option<(KeyFunction, Arc<dyn AnyStore>)>,
-    /// Whether nothing has to happen around a call, so that the hot path may be used.
+    /// Whether a call has no gates to pass, so that the hot path may be used.
     pub(super) plain: bool,
     /// Whether its calls get a ledger.
     pub(super) publishes: bool,
@@ -108,9 +110,7 @@ impl Consumer {
             plain: idempotency.is_none()
                 && !matches!(settings.reply_to, Some(ReplyTo::Header(_)))
                 && circuit.is_none()
-                && rate.is_none()
-                && settings.timeout.is_none()
-                && commons.layers.is_empty(),
+                && rate.is_none(),
             duty: watch::Sender::new(Duty {
                 wanted: settings.auto_start,
                 active: false,
@@ -139,13 +139,12 @@ impl Consumer {
     }
 
     pub(super) fn surroundings<'r>(&'r self, cancel: &'r CancellationToken) -> Surroundings<'r> {
-        let plain = Surroundings::new(
-            self.name(),
-            &self.commons.states,
-            cancel,
-            self.outlet.schemas.as_ref(),
-        );
-        Surroundings { handler: Some(&self.settings.handler), ..plain }
+        Surroundings::new(self.name(), &self.commons.states, cancel, self.outlet.schemas.as_ref())
+    }
+
+    pub(super) fn wrapping(&self) -> Wrapping<'_> {
+        let (Settings { handler, timeout, .. }, layers) = (&*self.settings, &self.commons.layers);
+        Wrapping { handler, layers, timeout: *timeout, has_spans: are_spans_wanted() }
     }
 
     /// Whether the hot path may be used for the claim's records now.

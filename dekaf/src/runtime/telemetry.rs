@@ -8,11 +8,8 @@ use parking_lot::Mutex;
 use tracing::{Span, warn};
 
 use super::consumer::Consumer;
-use crate::contracts::handler::{Erased, Pass};
-use crate::contracts::layer::BoxFuture;
-use crate::contracts::telemetry::{self, Spanned};
+use crate::contracts::telemetry;
 use crate::decisions::hush::Hush;
-use crate::words::outcome::Outcome;
 use crate::words::record::Record;
 
 pub(crate) const BEAT: Duration = Duration::from_secs(1);
@@ -84,15 +81,6 @@ impl Consumer {
         if let count @ 1.. = withheld.iter().sum::<u64>() {
             warn!(consumer = self.name(), "{count} more lines about failed records were left out");
         }
-    }
-
-    pub(super) fn pass<'r>(&self, pass: Pass<'r>) -> BoxFuture<'r, (usize, Option<Outcome>)> {
-        let handler = if telemetry::are_spans_wanted() {
-            Erased::of::<Spanned>()
-        } else {
-            self.settings.handler
-        };
-        (handler.pass)(pass)
     }
 
     /// The span of one call. `trace` is that of its first record.

@@ -13,6 +13,7 @@ use super::consumer::Consumer;
 use super::item::Item;
 use super::pool::{Parts, TIME_SLICE};
 use super::telemetry::Stopwatch;
+use crate::contracts::context::Surroundings;
 use crate::contracts::handler::Pass;
 use crate::contracts::telemetry::{PLACE, Place};
 use crate::decisions::lanes::Holder;
@@ -77,13 +78,21 @@ impl Worker {
             return Box::pin(self.pass_and_publish()).await;
         }
         let claim = &part.tag;
-        let surroundings = &consumer.surroundings(claim.token(Ending::Cancelled));
+        let (plain, wrapping) =
+            (consumer.surroundings(claim.token(Ending::Cancelled)), &consumer.wrapping());
+        let surroundings = &Surroundings { wrapping: Some(wrapping), ..plain };
         let (progress, interrupt, narrowed) = (&claim.progress, &claim.interrupt, &false.into());
         let (place, stopwatch) =
             (Place::of(&consumer.settings.name, part.records.first()), Stopwatch::start());
         let (records, current) = (&part.records, &place.offset);
-        let pass =
-            consumer.pass(Pass { records, surroundings, progress, current, interrupt, narrowed });
+        let pass = (wrapping.erased().pass)(Pass {
+            records,
+            surroundings,
+            progress,
+            current,
+            interrupt,
+            narrowed,
+        });
         let mut pass = Box::pin(PLACE.scope(place.clone(), pass));
         // The call that waits is never among these, which matters in key order, where the
         // progress is also other lanes'.

@@ -8,6 +8,7 @@ mod handle;
 mod hooks;
 mod idempotency;
 mod ladder;
+mod layout;
 mod order;
 mod publishing;
 mod schemas;

@@ -77,7 +77,7 @@ fn java_reads_every_codec_and_quick_calls_keep_each_keys_order() {
         let scene = Scene::new(1);
         scene.kafka.create(&scene.out(), 1, &[]);
         let record = |at: usize| {
-            let value = if at % 997 == 0 { "sleep 1" } else { "ok" };
+            let value = if at.is_multiple_of(997) { "sleep 1" } else { "ok" };
             dekaf_servers::Message {
                 key: Some(vec![at as u8 % 7]),
                 ..dekaf_servers::Message::to(0, value)

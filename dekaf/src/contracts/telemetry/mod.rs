@@ -9,11 +9,8 @@ pub(crate) mod otel;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use tracing::{Instrument, Level, Span};
+use tracing::{Level, Span};
 
-use super::context::{Context, Needs};
-use super::handler::Handler;
-use crate::words::outcome::Outcome;
 use crate::words::record::Record;
 use crate::words::topic::TopicPartition;
 
@@ -59,18 +56,4 @@ pub(crate) fn are_spans_wanted() -> bool {
 pub(crate) fn span(consumer: &str, record: Record<'_>) -> Span {
     let (topic, partition, offset) = (record.topic(), record.partition(), record.offset());
     tracing::error_span!(target: CALLS, parent: None, "call", consumer, topic, partition, offset)
-}
-
-/// Stands in for any handler, so that no handler is compiled once more for its spans.
-pub(crate) struct Spanned;
-
-impl Handler for Spanned {
-    const TAKES_BATCH: bool = false;
-
-    fn needs(_: &mut Needs) {}
-
-    fn call<'r>(context: Context<'r>) -> impl Future<Output = Outcome> + Send + 'r {
-        let handler = context.surroundings.handler.expect("a pass has a handler");
-        (handler.call)(context).instrument(span(context.consumer(), context.records[0]))
-    }
 }

@@ -131,13 +131,15 @@ impl Worker {
         let opened = consumer.open_ledger(Callers::Pass, records.first());
         let ledger = &opened.0;
         let surroundings = consumer.surroundings(claim.token(Ending::Cancelled));
-        let surroundings = &Surroundings { ledger: Some(ledger), ..surroundings };
+        let wrapping = &consumer.wrapping();
+        let surroundings =
+            &Surroundings { ledger: Some(ledger), wrapping: Some(wrapping), ..surroundings };
         // The claim's own progress would let commits overtake the confirmations.
         let (progress, narrowed) = (&AtomicI64::new(0), &AtomicBool::new(false));
         let (place, stopwatch) =
             (Place::of(&consumer.settings.name, records.first()), Stopwatch::start());
         let (current, interrupt) = (&place.offset, &claim.interrupt);
-        let mut pass = consumer.pass(Pass {
+        let mut pass = (wrapping.erased().pass)(Pass {
             records: &records,
             surroundings,
             progress,
