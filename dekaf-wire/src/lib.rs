@@ -40,6 +40,7 @@ mod connection;
 mod error;
 mod fetch;
 pub mod share;
+pub mod survey;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod trials;

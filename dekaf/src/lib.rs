@@ -33,6 +33,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
+//! | `cli` | a command line for the service: `list`, `doctor`, `lag`, `dlq` and `offsets` |
 //! | `tls` | TLS, SCRAM and OAUTHBEARER, on the system's OpenSSL |
 //! | `tls-vendored` | the same, on an OpenSSL built from source |
 //! | `postgres` | a transaction scope and an idempotency store, on sqlx |

@@ -15,6 +15,9 @@ struct Order;
 #[doc = include_str!("../../docs/share-groups.md")]
 struct ShareGroups;
 
+#[doc = include_str!("../../docs/command-line.md")]
+struct CommandLine;
+
 #[doc = include_str!("../../docs/connections.md")]
 struct Connections;
 

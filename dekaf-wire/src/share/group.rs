@@ -50,7 +50,7 @@ impl Terms {
         self.0.get("share.renew.acknowledge.enable").is_none_or(|allowed| allowed != "false")
     }
 
-    fn has(&self, settings: &[(&str, &str)]) -> bool {
+    pub(crate) fn has(&self, settings: &[(&str, &str)]) -> bool {
         settings.iter().all(|(name, value)| self.0.get(*name).is_some_and(|own| own == value))
     }
 }
@@ -88,16 +88,7 @@ impl ShareGroup {
         if terms.has(settings) {
             return Ok(terms);
         }
-        let set = |(name, value): &(&str, &str)| {
-            AlterableConfig::default().with_name(text(name)).with_value(Some(text(value)))
-        };
-        let group = AlterConfigsResource::default()
-            .with_resource_type(GROUP_RESOURCE)
-            .with_resource_name(self.id.0.clone())
-            .with_configs(settings.iter().map(set).collect());
-        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![group]);
-        let (response, _) = connection.send(&request, 0..=1, AT_ONCE).await?;
-        response.responses.iter().try_for_each(|one| Error::check(one.error_code))?;
+        self.alter(&mut connection, settings, false).await?;
 
         // A partition's leader fixes its start at the first fetch, by the settings that it has.
         let request = MetadataRequest::default().with_topics(Some(Vec::new()));
@@ -114,6 +105,26 @@ impl ShareGroup {
             timeout(ANSWER_LIMIT, learning).await.map_err(late)??;
         }
         Ok(terms)
+    }
+
+    pub(crate) async fn alter(
+        &self,
+        connection: &mut Connection,
+        settings: &[(&str, &str)],
+        validate_only: bool,
+    ) -> Result<(), Error> {
+        let set = |(name, value): &(&str, &str)| {
+            AlterableConfig::default().with_name(text(name)).with_value(Some(text(value)))
+        };
+        let group = AlterConfigsResource::default()
+            .with_resource_type(GROUP_RESOURCE)
+            .with_resource_name(self.id.0.clone())
+            .with_configs(settings.iter().map(set).collect());
+        let request = IncrementalAlterConfigsRequest::default()
+            .with_resources(vec![group])
+            .with_validate_only(validate_only);
+        let (response, _) = connection.send(&request, 0..=1, AT_ONCE).await?;
+        response.responses.iter().try_for_each(|one| Error::check(one.error_code))
     }
 
     /// Whether any member has ever joined it, or its offsets have been set.
@@ -179,7 +190,7 @@ impl ShareGroup {
         partitions.try_for_each(|one| Error::check(one.error_code)).map(|()| true)
     }
 
-    pub(super) async fn terms(&self, connection: &mut Connection) -> Result<Terms, Error> {
+    pub(crate) async fn terms(&self, connection: &mut Connection) -> Result<Terms, Error> {
         let group = DescribeConfigsResource::default()
             .with_resource_type(GROUP_RESOURCE)
             .with_resource_name(self.id.0.clone())

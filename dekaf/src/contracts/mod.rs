@@ -11,6 +11,8 @@ pub(crate) mod handler;
 pub(crate) mod hook;
 pub mod idempotency;
 pub(crate) mod layer;
+#[cfg(feature = "cli")]
+pub(crate) mod letter;
 pub(crate) mod oauth;
 #[cfg(feature = "postgres")]
 pub mod postgres;

@@ -5,10 +5,14 @@ pub(crate) mod breaker;
 pub(crate) mod checkpoint;
 pub(crate) mod ladder;
 pub(crate) mod lanes;
+#[cfg(feature = "cli")]
+pub(crate) mod ledger;
 pub(crate) mod names;
 mod partition;
 pub(crate) mod rate;
 #[cfg(test)]
 mod simulation;
+#[cfg(feature = "cli")]
+pub(crate) mod tally;
 pub(crate) mod ward;
 pub(crate) mod window;

@@ -5,6 +5,8 @@ use std::time::Duration;
 use crate::words::text::{spell, spelled};
 
 pub(crate) const DEAD_LETTER_SUFFIX: &str = ".DLQ";
+/// After a dead-letter topic's name: the topic that says which of its records were replayed.
+pub(crate) const LEDGER_SUFFIX: &str = ".dekaf-replayed";
 const TIER_PATTERN: &str = "{topic}-{group}-retry-{delay}";
 
 /// Where a consumer's dead letters go.
@@ -61,6 +63,11 @@ impl TierNames {
         }
         let shape = regex_lite::Regex::new(&format!("^{shape}$")).map_err(|e| e.to_string())?;
         Ok(Self { pattern: pattern.into(), shape })
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn pattern(&self) -> &str {
+        &self.pattern
     }
 
     pub(crate) fn of(&self, source: &str, group: &str, delay: Duration) -> String {

@@ -1,5 +1,7 @@
-//! The ways in: `run()`, the handle, and the test harness.
+//! The ways in: `run()`, the command line, the handle, and the test harness.
 
+#[cfg(feature = "cli")]
+mod cli;
 pub(crate) mod handle;
 mod logging;
 pub(crate) mod run;

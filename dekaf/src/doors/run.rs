@@ -33,12 +33,12 @@ pub fn run() -> Run {
 /// A service that is about to run, from [`run()`].
 #[must_use = "nothing runs until this is awaited or started"]
 pub struct Run {
-    config: Config,
-    states: States,
-    layers: Vec<Arc<dyn Layer>>,
-    added: Vec<Declared>,
-    shutdown_on: Option<BoxFuture<'static, ()>>,
-    oauth: Option<Provider>,
+    pub(super) config: Config,
+    pub(super) states: States,
+    pub(super) layers: Vec<Arc<dyn Layer>>,
+    pub(super) added: Vec<Declared>,
+    pub(super) shutdown_on: Option<BoxFuture<'static, ()>>,
+    pub(super) oauth: Option<Provider>,
 }
 
 /// Who is in charge of a service.

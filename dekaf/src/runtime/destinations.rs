@@ -14,10 +14,10 @@ use crate::words::topic::TopicId;
 /// Kafka's default for `max.message.bytes`.
 const USUAL_LIMIT: i64 = 1_048_588;
 /// Our headers take under 2 KiB. The rest is for a record that compresses less well as a copy.
-const HEADROOM: i64 = 64 * 1024;
+pub(super) const HEADROOM: i64 = 64 * 1024;
 const TIER_GRACE: Duration = Duration::from_secs(7 * 86_400);
 
-type Config = HashMap<String, String>;
+pub(super) type Config = HashMap<String, String>;
 
 #[derive(Default)]
 pub(super) struct Destinations {
@@ -66,12 +66,12 @@ impl Destinations {
     }
 }
 
-fn number(config: &Config, name: &str) -> Option<i64> {
+pub(super) fn number(config: &Config, name: &str) -> Option<i64> {
     config.get(name)?.parse().ok()
 }
 
 /// `delay` is a tier's; without one the topic is for dead letters.
-fn modelled_on(
+pub(super) fn modelled_on(
     source: TopicInfo,
     source_config: &Config,
     name: String,
@@ -94,7 +94,7 @@ fn modelled_on(
 }
 
 /// Brokers learn of a new topic a moment after it is made.
-async fn appearance(consumer: &Consumer, name: &str) -> Result<TopicInfo, Error> {
+pub(super) async fn appearance(consumer: &Consumer, name: &str) -> Result<TopicInfo, Error> {
     for _ in 0..100 {
         if let Some(info) = consumer.cluster.describe(vec![name.into()]).await?.remove(name) {
             return Ok(info);
@@ -117,42 +117,68 @@ async fn check(
         tokio::time::sleep(Duration::from_secs(1)).await;
         config = admin.config(name).await?;
     }
-    if config.get("cleanup.policy").is_some_and(|policy| policy.contains("compact")) {
-        return Err(Error::config(format!(
-            "topic {name} is compacted, so it would lose failed records that share a key; set its cleanup.policy to delete"
-        )));
-    }
-    let retention = number(&config, "retention.ms")
-        .and_then(|millis| u64::try_from(millis).ok())
-        .map(Duration::from_millis);
-    if let Some(retention) = retention.filter(|&retention| retention <= delay.unwrap_or_default()) {
-        return Err(Error::config(format!(
-            "topic {name} forgets records after {}, before they can be read; raise its retention.ms",
-            spell(retention)
-        )));
-    }
-    let consumer_name = consumer.name();
-    if let (None, Some(retention)) = (delay, retention) {
-        warn!(
-            consumer = consumer_name,
-            "topic {name} deletes dead letters after {}",
-            spell(retention)
-        );
-    }
     if config.is_empty() && !consumer.settings.connection.is_embedded() {
         warn!(
-            consumer = consumer_name,
+            consumer = consumer.name(),
             "cannot check that topic {name} keeps its records; grant DescribeConfigs on it"
         );
     }
-    if let (Some(own), Some(source)) =
-        (number(&config, "max.message.bytes"), number(source_config, "max.message.bytes"))
-        && own < source
-    {
-        warn!(
-            consumer = consumer_name,
-            "topic {name} takes records of {own} bytes but its source {source}; a larger one that fails will hold up its partition"
-        );
+    for Flaw { is_fatal, what, mend } in flaws(name, delay, &config, source_config) {
+        if is_fatal {
+            return Err(Error::config(format!("{what}; {mend}")));
+        }
+        warn!(consumer = consumer.name(), "{what}; {mend}");
     }
     Ok(())
+}
+
+/// Something wrong with a retry or dead-letter topic.
+pub(super) struct Flaw {
+    pub is_fatal: bool,
+    pub what: String,
+    pub mend: String,
+}
+
+/// The fatal ones come first.
+pub(super) fn flaws(
+    name: &str,
+    delay: Option<Duration>,
+    config: &Config,
+    source_config: &Config,
+) -> Vec<Flaw> {
+    let mut found = Vec::new();
+    let mut add = |is_fatal, what: &str, mend: &str| {
+        found.push(Flaw { is_fatal, what: format!("topic {name} {what}"), mend: mend.into() });
+    };
+    if config.get("cleanup.policy").is_some_and(|policy| policy.contains("compact")) {
+        let what = "is compacted, so it would lose failed records that share a key";
+        add(true, what, "set its cleanup.policy to delete");
+    }
+    let limit = |name| number(config, name).and_then(|limit| u64::try_from(limit).ok());
+    match limit("retention.ms").map(Duration::from_millis) {
+        Some(retention) if retention <= delay.unwrap_or_default() => {
+            let what =
+                format!("forgets records after {}, before they can be read", spell(retention));
+            add(true, &what, "raise its retention.ms");
+        }
+        Some(retention) if delay.is_none() => {
+            let what = format!("deletes dead letters after {}", spell(retention));
+            add(false, &what, "set its retention.ms to -1 to keep them");
+        }
+        _ => {}
+    }
+    if let Some(bytes) = limit("retention.bytes") {
+        let what = format!("deletes failed records once a partition holds {bytes} bytes");
+        add(false, &what, "set its retention.bytes to -1");
+    }
+    if let (Some(own), Some(source)) =
+        (number(config, "max.message.bytes"), number(source_config, "max.message.bytes"))
+        && own < source
+    {
+        let what = format!(
+            "takes records of {own} bytes but its source {source}; a larger one that fails will hold up its partition"
+        );
+        add(false, &what, &format!("raise its max.message.bytes to {}", source + HEADROOM));
+    }
+    found
 }

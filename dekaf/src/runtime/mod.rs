@@ -8,15 +8,21 @@ mod climb;
 mod commits;
 pub(crate) mod consumer;
 mod destinations;
+#[cfg(feature = "cli")]
+pub(crate) mod doctor;
 mod drain;
 mod fetchers;
 mod gates;
 mod halving;
 mod hooks;
+#[cfg(feature = "cli")]
+pub(crate) mod inspect;
 mod item;
 mod leases;
 pub(crate) mod plan;
 mod pool;
+#[cfg(feature = "cli")]
+pub(crate) mod replay;
 mod route;
 pub(crate) mod service;
 mod session;

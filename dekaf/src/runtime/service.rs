@@ -95,6 +95,25 @@ impl Commons {
         connection.takes_tokens().then(|| self.tokens.clone().ok_or_else(lacking)).transpose()
     }
 
+    /// Makes a consumer, on one of `clusters` or on a new one that it adds to them.
+    pub(crate) fn consumer(
+        self: &Arc<Self>,
+        settings: &Arc<Settings>,
+        clusters: &mut Vec<Arc<Cluster>>,
+    ) -> Result<Arc<Consumer>, Error> {
+        let known = clusters.iter().find(|cluster| *cluster.connection() == settings.connection);
+        let cluster = match known {
+            Some(cluster) => cluster.clone(),
+            None => {
+                check_properties(&settings.connection)?;
+                let tokens = self.check_security(settings)?;
+                Arc::new(Cluster::new(settings.connection.clone(), tokens, clusters)?)
+            }
+        };
+        clusters.push(cluster.clone());
+        Consumer::new(settings.clone(), self.clone(), cluster)
+    }
+
     /// Shuts the service down, with `error` as its result unless it has one already.
     pub(crate) fn fail(&self, error: Error) {
         self.failure.lock().get_or_insert(error);
@@ -120,18 +139,7 @@ impl Service {
         let mut clusters: Vec<Arc<Cluster>> = Vec::new();
         let mut consumers = Vec::new();
         for settings in &commons.settings {
-            let known =
-                clusters.iter().find(|cluster| *cluster.connection() == settings.connection);
-            let cluster = match known {
-                Some(cluster) => cluster.clone(),
-                None => {
-                    check_properties(&settings.connection)?;
-                    let tokens = commons.check_security(settings)?;
-                    Arc::new(Cluster::new(settings.connection.clone(), tokens, &clusters)?)
-                }
-            };
-            clusters.push(cluster.clone());
-            consumers.push(Consumer::new(settings.clone(), commons.clone(), cluster)?);
+            consumers.push(commons.consumer(settings, &mut clusters)?);
         }
         commons.settings.iter().for_each(|settings| announce(settings));
 

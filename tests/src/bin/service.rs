@@ -31,6 +31,8 @@ async fn main() {
         }
         _ => run.state(journal).consumer::<obey>("main", options),
     };
+    #[cfg(feature = "real")]
+    let run = run.cli();
     let result = run.await;
     if let Err(error) = &result {
         eprintln!("Error: {error}");

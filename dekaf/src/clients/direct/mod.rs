@@ -126,6 +126,13 @@ pub(crate) fn share_group(cluster: &Cluster, name: &str) -> Result<ShareGroup, E
     Ok(ShareGroup::new(connector, name, cluster.connection().is_embedded()))
 }
 
+/// Fails if a property is set that only librdkafka implements.
+#[cfg(feature = "cli")]
+pub(crate) fn survey(cluster: &Cluster) -> Result<dekaf_wire::survey::Survey, Error> {
+    connector(cluster.connection(), cluster.address(), cluster.tokens.as_deref())
+        .map(dekaf_wire::survey::Survey::new)
+}
+
 impl Fetcher for Direct {
     fn start(&self, partition: TopicPartition, from: Option<Position>, feed: Feed) {
         let topic_id = feed.topic_id.map(|id| id.0);

@@ -55,15 +55,9 @@ impl Admin<'_> {
         let Some(client) = &self.client else {
             return Ok(self.cluster.create_embedded(&topic.name, topic.partitions));
         };
-        let plain = admin::NewTopic::new(
-            &topic.name,
-            topic.partitions,
-            TopicReplication::Fixed(topic.replication),
-        );
-        let request =
-            topic.config.iter().fold(plain, |request, (name, value)| request.set(name, value));
-        let results = client.create_topics([&request], &options()).await.map_err(failed)?;
-        let Some((name, code)) = results.into_iter().find_map(Result::err) else { return Ok(true) };
+        let Some((name, code)) = request_creation(client, topic, false).await? else {
+            return Ok(true);
+        };
         let text = format!("cannot create topic {name}: {code}");
         match code {
             TopicAlreadyExists => Ok(false),
@@ -77,6 +71,19 @@ impl Admin<'_> {
             _ => Err(Error::kafka(text)),
         }
     }
+
+    /// Whether we have the right to create the topic. It fails if Kafka would refuse for another
+    /// reason, and creates nothing.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn may_create(&self, topic: &NewTopic) -> Result<bool, Error> {
+        use RDKafkaErrorCode::*;
+        let Some(client) = &self.client else { return Ok(true) };
+        match request_creation(client, topic, true).await? {
+            None | Some((_, TopicAlreadyExists)) => Ok(true),
+            Some((_, TopicAuthorizationFailed | ClusterAuthorizationFailed)) => Ok(false),
+            Some((name, code)) => Err(Error::kafka(format!("cannot create topic {name}: {code}"))),
+        }
+    }
 }
 
 impl Drop for Admin<'_> {
@@ -85,6 +92,23 @@ impl Drop for Admin<'_> {
             super::drop_detached(client);
         }
     }
+}
+
+/// Gives the refusal, if there is one.
+async fn request_creation(
+    client: &AdminClient<Reach>,
+    topic: &NewTopic,
+    validate_only: bool,
+) -> Result<Option<(String, RDKafkaErrorCode)>, Error> {
+    let plain = admin::NewTopic::new(
+        &topic.name,
+        topic.partitions,
+        TopicReplication::Fixed(topic.replication),
+    );
+    let request =
+        topic.config.iter().fold(plain, |request, (name, value)| request.set(name, value));
+    let results = client.create_topics([&request], &options().validate_only(validate_only)).await;
+    Ok(results.map_err(failed)?.into_iter().find_map(Result::err))
 }
 
 fn options() -> AdminOptions {

@@ -107,6 +107,16 @@ impl Member {
         generation.await.is_ok_and(|generation| generation > Some(0))
     }
 
+    /// Takes partitions that have been started, outside any group.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn assign(&self, partitions: Vec<TopicPartition>) -> Result<(), Error> {
+        let asking = self.call(|client| {
+            *client.context().question.lock() = Some(Question { assigns: true, partitions });
+            Ok(())
+        });
+        asking.await.map(|()| self.accept())
+    }
+
     /// Answers the last `Assigned` or `Revoked`.
     pub(crate) fn accept(&self) {
         self.send(Command::Accept);

@@ -2,7 +2,7 @@
 
 use super::settings::{Settings, Subscription};
 use crate::contracts::registry::Declared;
-use crate::decisions::names::DEAD_LETTER_SUFFIX;
+use crate::decisions::names::{DEAD_LETTER_SUFFIX, LEDGER_SUFFIX};
 use crate::words::error::Error;
 
 fn pairs<T>(items: &[T]) -> impl Iterator<Item = (&T, &T)> {
@@ -65,7 +65,9 @@ impl Settings {
         match &self.subscription {
             Subscription::Topics(topics) => topics.iter().any(|own| own == topic),
             Subscription::Pattern(_, pattern) => {
-                let reserved = topic.starts_with("__") || topic.ends_with(DEAD_LETTER_SUFFIX);
+                let reserved = topic.starts_with("__")
+                    || topic.ends_with(DEAD_LETTER_SUFFIX)
+                    || topic.ends_with(LEDGER_SUFFIX);
                 pattern.is_match(topic) && !reserved && !self.could_write(topic)
             }
         }

@@ -66,14 +66,14 @@ const KEYS: &[(&str, Setter)] = keys! {|s, v|
     "shutdown.drain" => s.drain = v.flag()?,
 };
 
-const ORDERS: &[(&str, Order)] =
+pub(super) const ORDERS: &[(&str, Order)] =
     &[("partition", Order::Partition), ("key", Order::Key), ("none", Order::None)];
-const FETCHERS: &[(&str, Option<FetcherKind>)] = &[
+pub(super) const FETCHERS: &[(&str, Option<FetcherKind>)] = &[
     ("auto", None),
     ("direct", Some(FetcherKind::Direct)),
     ("librdkafka", Some(FetcherKind::Librdkafka)),
 ];
-const DISPOSITIONS: &[(&str, Option<Disposition>)] = &[
+pub(super) const DISPOSITIONS: &[(&str, Option<Disposition>)] = &[
     ("retry", Some(Disposition::Retry)),
     ("stop", Some(Disposition::Stop)),
     ("stop_consumer", Some(Disposition::StopConsumer)),

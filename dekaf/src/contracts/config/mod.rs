@@ -5,6 +5,8 @@ mod keys;
 pub(crate) mod options;
 pub(crate) mod properties;
 pub(crate) mod settings;
+#[cfg(feature = "cli")]
+pub(crate) mod shown;
 mod sources;
 pub(crate) mod value;
 
@@ -92,6 +94,8 @@ fn settle(consumer: &Declared, from_file: &[Entry], stronger: &[Entry]) -> Resul
     let mut settings = Settings::defaults(consumer);
     for Entry { key, value, place, .. } in &entries {
         keys::apply(&mut settings, key, value).map_err(|text| Error::config(text).within(place))?;
+        #[cfg(feature = "cli")]
+        settings.note_origin(key, place);
     }
     if settings.is_share() {
         // What it merely inherits is meant for the other consumers.

@@ -130,6 +130,8 @@ pub(crate) struct Settings {
     pub auto_start: bool,
     pub shutdown_timeout: Duration,
     pub drain: bool,
+    #[cfg(feature = "cli")]
+    pub(super) origins: super::shown::Origins,
 }
 
 impl Settings {
@@ -169,6 +171,8 @@ impl Settings {
             auto_start: true,
             shutdown_timeout: secs(20),
             drain: true,
+            #[cfg(feature = "cli")]
+            origins: Default::default(),
         }
     }
 

@@ -23,12 +23,17 @@ const PATIENCE: Duration = Duration::from_secs(10);
 impl Consumer {
     /// Kafka's defaults would skip what was written before the group began, and hand out
     /// aborted records.
-    pub(super) async fn prepare(&self, group: &ShareGroup, plan: &Plan) -> Result<Terms, Error> {
+    pub(in crate::runtime) fn share_settings(&self) -> [(&'static str, &'static str); 2] {
         let isolation = self.settings.connection.kafka.get("isolation.level");
-        let isolation = isolation.map_or("read_committed".into(), |level| level.to_lowercase());
+        let reads_all =
+            isolation.is_some_and(|level| level.eq_ignore_ascii_case("read_uncommitted"));
+        let isolation = if reads_all { "read_uncommitted" } else { "read_committed" };
         // Always the earliest, since it also holds for retry topics and later partitions.
-        let settings =
-            [("share.auto.offset.reset", "earliest"), ("share.isolation.level", &*isolation)];
+        [("share.auto.offset.reset", "earliest"), ("share.isolation.level", isolation)]
+    }
+
+    pub(super) async fn prepare(&self, group: &ShareGroup, plan: &Plan) -> Result<Terms, Error> {
+        let settings = self.share_settings();
         let terms = insist(|| group.configure(&settings)).await.map_err(|error| match error {
             WireError::Kafka(_) if !error.is_routine() => Error::refused(format!(
                 "cannot check or set the share group's settings: {error}. Allow DescribeConfigs on \
@@ -74,7 +79,7 @@ impl Consumer {
     }
 }
 
-async fn insist<T, F>(ask: impl Fn() -> F) -> Result<T, WireError>
+pub(in crate::runtime) async fn insist<T, F>(ask: impl Fn() -> F) -> Result<T, WireError>
 where
     F: Future<Output = Result<T, WireError>>,
 {
@@ -89,7 +94,7 @@ where
     }
 }
 
-pub(super) fn failure(error: &WireError) -> Error {
+pub(in crate::runtime) fn failure(error: &WireError) -> Error {
     let text = Escaped(error).to_string();
     if error.is_routine() { Error::kafka(text) } else { Error::refused(text) }
 }

@@ -2,7 +2,7 @@
 //! ladder treat it as they treat an assignment.
 
 mod arrivals;
-mod joining;
+pub(super) mod joining;
 pub(super) mod lease;
 mod standstill;
 mod turns;
