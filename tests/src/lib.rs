@@ -1,6 +1,7 @@
 //! What the test suites share: a handler that obeys its records, a journal of its calls, and
 //! ways to run it in this process or in another.
 
+pub mod command;
 #[cfg(feature = "real")]
 pub mod database;
 pub mod journal;

@@ -18,6 +18,16 @@ impl Process {
         folder: &Path,
         variables: &[(impl AsRef<str>, impl AsRef<str>)],
     ) -> Self {
+        Self::start_with(program, folder, variables, |_| {})
+    }
+
+    /// Likewise, after `adjust` has added to the command.
+    pub fn start_with(
+        program: impl AsRef<Path>,
+        folder: &Path,
+        variables: &[(impl AsRef<str>, impl AsRef<str>)],
+        adjust: impl FnOnce(&mut Command),
+    ) -> Self {
         let log = folder.join(format!("service-{:08x}.log", fastrand::u32(..)));
         let mut command = Command::new(program.as_ref());
         command
@@ -26,6 +36,7 @@ impl Process {
             .stdin(Stdio::piped())
             .stderr(File::create(&log).unwrap());
         command.envs(variables.iter().map(|(name, value)| (name.as_ref(), value.as_ref())));
+        adjust(&mut command);
         Self { child: command.spawn().unwrap(), log }
     }
 

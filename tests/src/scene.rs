@@ -120,6 +120,11 @@ impl Scene {
 
     /// Starts `program`, the `service`, with these settings.
     pub fn spawn(&self, program: &str, settings: &[(&str, &str)]) -> Process {
+        Process::start(program, self.folder.path(), &self.variables(settings))
+    }
+
+    /// The environment that gives the `service` the scene's topic and group, and these settings.
+    pub fn variables(&self, settings: &[(&str, &str)]) -> Vec<(String, String)> {
         let usual = [
             ("brokers", self.kafka.address()),
             ("topics", &self.name),
@@ -136,8 +141,7 @@ impl Scene {
             };
             (name.to_uppercase(), value.to_owned())
         };
-        let variables: Vec<_> = usual.iter().chain(settings).map(variable).collect();
-        Process::start(program, self.folder.path(), &variables)
+        usual.iter().chain(settings).map(variable).collect()
     }
 
     /// Makes `gated` records fail, or stop failing.

@@ -2,6 +2,7 @@ import java.time.Instant;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
@@ -49,6 +50,11 @@ final class Operator {
             case "limit" -> limit(words[1], Double.parseDouble(words[2]));
             case "account" -> addAccount(words[1], words[2], words[3]);
             case "allow" -> allow(words[1], words[2], AclOperation.valueOf(words[3]));
+            case "rule" -> add(new AclBinding(
+                    new ResourcePattern(ResourceType.fromString(words[4]), words[6],
+                            PatternType.valueOf(words[5].toUpperCase(Locale.ROOT))),
+                    new AccessControlEntry("User:" + words[2], "*",
+                            AclOperation.fromString(words[3]), AclPermissionType.fromString(words[1]))));
             case "configure" -> configureGroup(words[1], new ConfigEntry(words[2], words[3]));
             default -> throw new IllegalArgumentException("no such command");
         }
@@ -116,9 +122,12 @@ final class Operator {
     }
 
     private void allow(String topic, String user, AclOperation operation) throws Exception {
-        var rule = new AclBinding(
+        add(new AclBinding(
                 new ResourcePattern(ResourceType.TOPIC, topic, PatternType.LITERAL),
-                new AccessControlEntry("User:" + user, "*", operation, AclPermissionType.ALLOW));
+                new AccessControlEntry("User:" + user, "*", operation, AclPermissionType.ALLOW)));
+    }
+
+    private void add(AclBinding rule) throws Exception {
         admin.createAcls(List.of(rule)).all().get();
         await(() -> !admin.describeAcls(rule.toFilter()).values().get().isEmpty());
     }

@@ -84,6 +84,11 @@ impl Java {
         self.ask(&["allow", topic, user, operation]);
     }
 
+    /// Adds any ACL, written as `allow ada describe_configs topic prefixed orders`.
+    pub fn add_rule(&self, rule: &str) {
+        self.ask(&["rule"].into_iter().chain(rule.split(' ')).collect::<Vec<_>>());
+    }
+
     /// Sets one of a group's settings.
     pub fn configure_group(&self, group: &str, name: &str, value: &str) {
         self.ask(&["configure", group, name, value]);

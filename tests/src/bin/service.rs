@@ -1,8 +1,12 @@
 //! A service with one consumer, `main`, for tests that need a process to signal and kill.
 //!
-//! It is configured like any dekaf service. `HANDLER` chooses what it runs.
+//! It is configured like any dekaf service. `HANDLER` chooses what it runs, and `TOKEN` is its
+//! OAuth token.
 
-use dekaf::Options;
+use std::time::{Duration, SystemTime};
+
+use dekaf::idempotency::MemoryStore;
+use dekaf::{OAuthToken, Options};
 use dekaf_tests::journal::Journal;
 use dekaf_tests::script::{hasty, obey, obey_batch};
 
@@ -18,6 +22,10 @@ async fn main() {
     let run = match std::env::var("HANDLER").as_deref() {
         Ok("batch") => run.state(journal).consumer::<obey_batch>("main", options),
         Ok("hasty") => run.state(journal).consumer::<hasty>("main", options),
+        Ok("idempotent") => {
+            let options = options.idempotent::<MemoryStore, _>(|record| record.to_string());
+            run.state(journal).state(MemoryStore::new(100)).consumer::<obey>("main", options)
+        }
         Ok("stateless") => run.consumer::<obey>("main", options),
         #[cfg(feature = "real")]
         Ok("database") => {
@@ -31,8 +39,16 @@ async fn main() {
         }
         _ => run.state(journal).consumer::<obey>("main", options),
     };
+    let run = match std::env::var("TOKEN") {
+        Ok(token) => run.oauth(move || {
+            let expires = SystemTime::now() + Duration::from_secs(600);
+            std::future::ready(anyhow::Ok(OAuthToken::new(&token, expires)))
+        }),
+        Err(_) => run,
+    };
+    // Spawned, to show that the future is `Send`.
     #[cfg(feature = "real")]
-    let run = run.cli();
+    let run = async { tokio::spawn(run.cli()).await.unwrap() };
     let result = run.await;
     if let Err(error) = &result {
         eprintln!("Error: {error}");

@@ -2,6 +2,7 @@
 
 mod batches;
 mod breaker;
+mod commands;
 mod dead_letters;
 mod delivery;
 mod logs_and_topics;

@@ -4,6 +4,7 @@ mod broker;
 mod cases;
 mod certificates;
 mod connections;
+mod doctor;
 mod services;
 mod sessions;
 mod tokens;

@@ -4,6 +4,7 @@ mod brokers;
 mod rights;
 mod topics;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use dekaf_wire::survey::Operation;
@@ -44,6 +45,8 @@ struct Doctor<'a> {
     consumer: &'a Consumer,
     inspector: &'a Inspector,
     findings: Vec<Finding>,
+    /// Whether a right was needed that the brokers said nothing of.
+    has_doubts: bool,
 }
 
 impl Finding {
@@ -76,7 +79,7 @@ pub(crate) async fn examine(consumer: &Arc<Consumer>) -> Vec<Finding> {
         Ok(inspector) => inspector,
         Err(error) => return vec![Finding::fatal(&error)],
     };
-    let mut doctor = Doctor { consumer, inspector, findings: Vec::new() };
+    let mut doctor = Doctor { consumer, inspector, findings: Vec::new(), has_doubts: false };
     let survey = doctor.check_brokers().await;
     let checked = doctor.check_topics(survey.as_ref()).await;
     doctor.unless_failed("topics", checked);
@@ -85,9 +88,15 @@ pub(crate) async fn examine(consumer: &Arc<Consumer>) -> Vec<Finding> {
         doctor.unless_failed("group", checked);
     }
     if doctor.findings.iter().all(|finding| finding.level != Level::Error) {
+        if survey.is_some() {
+            doctor.sum_up_rights();
+        }
         let checked = doctor.check_commits().await;
         doctor.unless_failed("offsets", checked);
     }
+    // Several sources may share a dead-letter topic.
+    let mut seen = HashSet::new();
+    doctor.findings.retain(|finding| seen.insert(finding.what.clone()));
     doctor.findings.sort_by_key(|finding| finding.level);
     doctor.findings
 }

@@ -26,7 +26,9 @@ impl Doctor<'_> {
         level: Level,
         purpose: &str,
     ) -> bool {
-        let is_missing = on.rights.and_then(|rights| rights.allow(operation)) == Some(false);
+        let is_allowed = on.rights.and_then(|rights| rights.allow(operation));
+        self.has_doubts |= is_allowed.is_none();
+        let is_missing = is_allowed == Some(false);
         if is_missing {
             self.lack(on, operation, level, purpose);
         }
@@ -53,6 +55,16 @@ impl Doctor<'_> {
         );
         self.findings
             .push(Finding { missing: right, ..Finding::new(level, "rights", what, Some(&mend)) });
+    }
+
+    /// For when none that the consumer cannot do without was found missing.
+    pub(super) fn sum_up_rights(&mut self) {
+        if self.has_doubts {
+            let what = "the brokers do not say what these credentials may do";
+            self.find(Level::Warning, "rights", what, "compare their ACLs with the manual's list");
+        } else {
+            self.pass("rights", "it has every right that it needs to run");
+        }
     }
 
     pub(super) async fn check_group(&mut self, survey: &Survey) -> Result<(), Error> {

@@ -60,12 +60,10 @@ pub(crate) struct Replay<'a> {
 
 /// The ledger's topic for a dead-letter topic with this many replicas.
 pub(super) fn ledger_like(name: String, replication: i32) -> NewTopic {
-    NewTopic {
-        name,
-        partitions: 1,
-        replication,
-        config: vec![("cleanup.policy", "compact".into())],
-    }
+    // Only full segments are compacted, and every command reads the whole ledger.
+    let config =
+        vec![("cleanup.policy", "compact".into()), ("segment.bytes", (64 << 20).to_string())];
+    NewTopic { name, partitions: 1, replication, config }
 }
 
 impl Replay<'_> {
