@@ -92,7 +92,7 @@ impl Program {
             .is_none_or(|name| !name.eq_ignore_ascii_case("consumer"))
         {
             properties.entry("session.timeout.ms".into()).or_insert("10000".into());
-            properties.entry("heartbeat.interval.ms".into()).or_insert("1000".into());
+            properties.insert("heartbeat.interval.ms".into(), "1000".into());
         }
         let consumer = self.consumers(&[name.into()], heeds_signals)?.remove(0).1?;
         Ok((consumer.settings.clone(), Inspector::connect(&consumer).await?))
