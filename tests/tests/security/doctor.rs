@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Once;
 use std::time::SystemTime;
 
+use dekaf_servers::Message;
 use dekaf_tests::command::Operator;
 use dekaf_tests::eventually;
 use dekaf_tests::scene::Scene;
@@ -159,6 +160,25 @@ fn doctor_names_the_rights_of_a_share_consumer_and_does_not_configure_its_group(
     // Had it set the group's settings, this right would no longer be needed.
     BROKER.java.add_rule(&format!("deny {USER} alter_configs group literal {}", scene.name));
     assert_misses(&scene, &operator, &rights[2..]);
+}
+
+#[test]
+fn a_replay_that_can_no_longer_save_says_so_and_hides_nothing() {
+    let (scene, brokers) = (shut_scene(), BROKER.kafka.listener("SASL"));
+    for resource in ["topic", "group"] {
+        BROKER.java.add_rule(&format!("allow {USER} all {resource} prefixed {}", scene.name));
+    }
+    scene.kafka.create(&scene.dlq(), 1, &[]);
+    scene.kafka.send(&scene.dlq(), [Message::to(0, "gated")]);
+    scene.shut_gate(true);
+    let patient = [("dlq", "true"), ("retry.attempts", "100000"), ("retry.delay", "50ms")];
+    let operator = Operator::new(SERVICE, &scene, &login(&brokers, PASSWORD, &patient));
+    let replay = operator.start("dlq replay main --unowned");
+    eventually!(scene.journal.count("fail") > 0);
+    BROKER.java.add_rule(&format!("deny {USER} write topic prefixed {}", scene.name));
+    scene.shut_gate(false);
+    replay.finish(1).says(&["1 accepted"]).says(&["the next replay may repeat some of it"]);
+    assert_eq!(operator.json(0, "dlq list main --unowned")["remaining"], 1);
 }
 
 #[test]

@@ -54,7 +54,7 @@ fn doctor_names_each_flaw_of_the_topics_and_how_to_mend_it() {
     for finding in warned.json(3, "doctor --strict")["findings"].as_array().unwrap() {
         assert_eq!(finding["mend"].is_string(), finding["result"] != "ok", "{finding}");
     }
-    operator(&scene, &[("share", "true")])
+    operator(&scene, &[("share", "true"), ("fetcher", "auto")])
         .run(3, "doctor")
         .says(&["error", "exists as a consumer group"]);
     operator(&scene, &[("HANDLER", "stateless")])

@@ -88,6 +88,19 @@ fn groups_and_sources_that_share_a_topic_each_replay_their_own() {
 }
 
 #[test]
+fn a_pattern_replays_every_sources_topic_also_after_the_source_is_gone() {
+    let scene = scene_with_dlq(1);
+    let gone = format!("{}-gone", scene.name);
+    scene.kafka.create(&format!("{gone}.DLQ"), 1, &[]);
+    scene.kafka.send(&scene.dlq(), [letter(&scene, 1, "ok")]);
+    scene.kafka.send(&format!("{gone}.DLQ"), [letter_of(&gone, &scene.name, (0, 2), "ok")]);
+    let operator = operator(&scene, &[("pattern", &format!("{}.*", scene.name))]);
+    operator.run(0, "dlq replay main");
+    assert_eq!(accepted(&scene), [2, 1]);
+    assert_eq!(counts(&operator.json(0, "dlq list main"), ["remaining", "replayed"]), [0, 2]);
+}
+
+#[test]
 fn a_topic_that_was_made_again_hides_none_of_its_dead_letters() {
     let scene = scene_with_dlq(1);
     let operator = operator(&scene, &[]);
