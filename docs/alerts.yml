@@ -3,7 +3,8 @@ groups:
   - name: dekaf
     rules:
       - alert: DekafRecordStuck
-        expr: dekaf_oldest_unfinished_seconds > 300
+        # A long job in a share group degrades nothing.
+        expr: dekaf_oldest_unfinished_seconds > 300 and dekaf_degraded == 1
         labels: { severity: critical }
         annotations:
           summary: "A record has held a partition of {{ $labels.consumer }} for five minutes. The status page names it."

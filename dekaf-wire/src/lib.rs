@@ -41,6 +41,7 @@ mod error;
 mod fetch;
 pub mod produce;
 pub mod share;
+pub mod survey;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod trials;

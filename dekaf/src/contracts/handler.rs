@@ -156,15 +156,18 @@ pub fn sendable<F: Future + Send>(call: F) -> impl Future<Output = F::Output> + 
     call
 }
 
-/// Reads the function's answer. A call that has sent what can never be written has failed.
+/// Reads the function's answer.
 #[inline]
 pub fn answer<T: IntoOutcome>(context: Context<'_>, returned: T) -> Result<Outcome, Rejection> {
-    let outcome = returned.into_outcome(context);
+    Ok(unless_flawed(context, returned.into_outcome(context)))
+}
+
+/// A call that has sent what can never be written has failed.
+#[inline]
+fn unless_flawed(context: Context<'_>, outcome: Outcome) -> Outcome {
     match context.surroundings.ledger.and_then(|ledger| ledger.take_flaw()) {
-        None => Ok(outcome),
-        Some(flaw) => {
-            Ok(Outcome::Failed(Fault::new(FailureKind::Publish, flaw).with(Remedy::None)))
-        }
+        None => outcome,
+        Some(flaw) => Outcome::Failed(Fault::new(FailureKind::Publish, flaw).with(Remedy::None)),
     }
 }
 
@@ -256,7 +259,7 @@ impl<S> Opened<S> {
         let surroundings = &Surroundings { deadline: None, ..*context.surroundings };
         let finishing = async {
             let finished = (self.finish)(scope, &outcome).await;
-            Ok(finished.map_or_else(failed, |()| Outcome::Accepted))
+            Ok(unless_flawed(context, finished.map_or_else(failed, |()| Outcome::Accepted)))
         };
         match guard(Context { surroundings, ..context }, finishing).await {
             // The handler's own failure says more than a rollback that failed after it.

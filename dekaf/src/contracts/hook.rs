@@ -21,7 +21,7 @@ use super::layer::BoxFuture;
 #[diagnostic::on_unimplemented(
     message = "this function cannot be used as this hook",
     label = "expected an `async fn({Event}, State<..>, ..) -> {Answer}`",
-    note = "a hook takes its event by value, then any number of `State`s, and its future is `Send`"
+    note = "a hook takes its event by value, then up to six `State`s, and its future is `Send`"
 )]
 pub trait Hook<Event, Answer, Args>: Send + Sync + 'static {
     #[doc(hidden)]

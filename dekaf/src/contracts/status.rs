@@ -19,8 +19,15 @@ pub struct Status {
 impl Status {
     /// Whether every consumer that should be running has joined its group and has its topics.
     pub fn is_ready(&self) -> bool {
-        let ready = |consumer: &ConsumerStatus| consumer.phase != Phase::Starting;
-        !self.shutting_down && self.consumers.iter().all(ready)
+        self.why_unready().is_none()
+    }
+
+    pub(crate) fn why_unready(&self) -> Option<String> {
+        if self.shutting_down {
+            return Some("the service is shutting down".into());
+        }
+        let starting = self.consumers.iter().find(|consumer| consumer.phase == Phase::Starting)?;
+        Some(format!("consumer `{}` waits for Kafka, a topic or its group", starting.name))
     }
 
     /// Whether a restart would be of no use. A service that waits for Kafka, or is degraded, is live.
@@ -49,7 +56,8 @@ pub struct ConsumerStatus {
     pub group: String,
     /// What it is doing.
     pub phase: Phase,
-    /// Whether a record is stuck or the breaker is open.
+    /// Whether a record is stuck, the breaker is open, it cannot fetch or commit, or `on_failure`
+    /// has stopped it.
     pub degraded: bool,
     /// Whether its breaker is open.
     pub breaker_open: bool,
@@ -89,7 +97,9 @@ pub enum Phase {
     Running,
     /// In its group, but starting no calls.
     Paused,
-    /// Out of its group: never started, stopped by the handle, or stopped by `on_failure`.
+    /// Finishing what it has begun, before it leaves its group.
+    Stopping,
+    /// Out of its group: never started, or stopped by the handle, `on_failure` or a shutdown.
     Stopped,
 }
 
@@ -99,12 +109,12 @@ pub enum Phase {
 pub struct PartitionStatus {
     /// The partition.
     pub partition: TopicPartition,
-    /// Every record below this offset has finished. It is what the next commit will store.
-    /// In a share group only the broker knows that, and this is 0.
+    /// Every record below this offset has finished. It is what the next commit will store, or
+    /// what the last transaction did. In a share group only the broker knows that, and this is 0.
     pub finished_below: i64,
     /// Whether it is of a retry topic.
     pub is_retry: bool,
-    /// How many offsets lay between that and the end a moment ago, once Kafka has said.
+    /// How many offsets lay between that and the end when Kafka last said where that is.
     pub lag: Option<u64>,
     /// Its oldest unfinished record, if that has failed or has been the oldest for a second.
     pub blocker: Option<Blocker>,
@@ -124,17 +134,17 @@ pub struct Blocker {
     pub last_error: Option<String>,
 }
 
-/// What a consumer has done.
+/// What a consumer has done. Under `transactional`, what an abort makes it do again counts again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counts {
     /// Records that the handler accepted, or that were skipped as duplicates.
     pub accepted: u64,
-    /// Calls that failed.
+    /// Failures, each of which `on_error` hears of: of calls, and of what they publish.
     pub failures: u64,
-    /// Copies confirmed in a retry topic.
+    /// Records that have gone to a retry topic.
     pub retried: u64,
-    /// Copies confirmed in a dead-letter topic.
+    /// Records that have gone to a dead-letter topic.
     pub dead_letters: u64,
     /// Records dropped on purpose.
     pub discarded: u64,

@@ -129,12 +129,10 @@ impl Handle {
     #[cfg(feature = "metrics")]
     pub(super) fn keep_sampling(self) {
         self.service.supervising.clone().spawn(async move {
+            let sampler = Sampler(self);
             loop {
-                let sample = super::metrics::Sample::take(&self.service);
-                metrics::with_recorder(|recorder| sample.give_to(recorder));
-                #[cfg(feature = "http")]
-                self.board.note(&sample);
-                tokio::time::sleep(crate::runtime::telemetry::BEAT).await;
+                sampler.sample();
+                tokio::time::sleep(crate::runtime::pulse::BEAT).await;
             }
         });
     }
@@ -150,5 +148,26 @@ impl Handle {
 impl std::fmt::Debug for Handle {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Handle").field(&self.status()).finish()
+    }
+}
+
+/// Takes one more sample when the service ends, so that the metrics say so.
+#[cfg(feature = "metrics")]
+struct Sampler(Handle);
+
+#[cfg(feature = "metrics")]
+impl Sampler {
+    fn sample(&self) {
+        let sample = super::metrics::Sample::take(&self.0.service);
+        metrics::with_recorder(|recorder| sample.give_to(recorder));
+        #[cfg(feature = "http")]
+        self.0.board.note(&sample);
+    }
+}
+
+#[cfg(feature = "metrics")]
+impl Drop for Sampler {
+    fn drop(&mut self) {
+        self.sample();
     }
 }

@@ -33,7 +33,11 @@ fn readings(
         (RECORDS, &[("outcome", "retried")], Count(counts.retried)),
         (RECORDS, &[("outcome", "dead_letter")], Count(counts.dead_letters)),
         (RECORDS, &[("outcome", "discarded")], Count(counts.discarded)),
-        (("dekaf_failures_total", "Calls that failed."), &[], Count(counts.failures)),
+        (
+            ("dekaf_failures_total", "Failures of calls, and of what they publish."),
+            &[],
+            Count(counts.failures),
+        ),
         (
             ("dekaf_duplicates_total", "Accepted records that an idempotency key skipped."),
             &[],

@@ -60,6 +60,8 @@ pub(super) struct Claim {
     pub overdue: AtomicBool,
     /// Its fetcher cannot go on for now.
     pub stalled: AtomicBool,
+    /// The last commit of its member failed.
+    pub uncommitted: AtomicBool,
     /// Some of its records must be run again, and only a new claim can bring them back.
     pub broken: AtomicBool,
     pub troubles: Mutex<BTreeMap<i64, Trouble>>,
@@ -88,7 +90,7 @@ impl Claim {
         let endings = [halted.child_token(), halted, cancelled, abandoned];
         let (progress, interrupt, overdue, stalled, broken, troubles, unconfirmed) =
             Default::default();
-        let (vigil, lag, committed, verdicts) = Default::default();
+        let (vigil, lag, committed, verdicts, uncommitted) = Default::default();
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         Arc::new(Self {
             id,
@@ -98,6 +100,7 @@ impl Claim {
             progress,
             interrupt,
             overdue,
+            uncommitted,
             stalled,
             broken,
             troubles,
@@ -121,6 +124,7 @@ impl Claim {
 
     pub(super) fn is_troubled(&self) -> bool {
         self.overdue.load(Ordering::Relaxed)
+            || self.uncommitted.load(Ordering::Relaxed)
             || self.stalled.load(Ordering::Relaxed)
             || self.transaction.as_deref().is_some_and(Transaction::is_failing)
             || self.troubles.lock().values().any(|trouble| trouble.stuck)

@@ -8,14 +8,12 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
-use super::adoption::Reset;
 use super::claim::Claim;
 use super::session::{Owned, Session};
-use crate::clients::rdkafka::{CommitError, Landmark};
+use crate::clients::rdkafka::CommitError;
 use crate::decisions::checkpoint::{Beyond, Checkpoint};
 
 const INTERVAL: Duration = Duration::from_secs(1);
-const LAG_INTERVAL: Duration = Duration::from_secs(2);
 /// How long the last commit of a partition is tried for.
 const LAST_COMMIT_LIMIT: Duration = Duration::from_secs(10);
 
@@ -45,7 +43,12 @@ impl Session {
                     None => sleep(INTERVAL).await,
                 }
                 last = Instant::now();
-                match self.commit().await {
+                let result = self.commit().await;
+                for Owned { claim, .. } in self.owned.lock().values() {
+                    let has_failed = matches!(result, Err(CommitError::Other(_)));
+                    claim.uncommitted.store(has_failed, Ordering::Relaxed);
+                }
+                match result {
                     Err(CommitError::Other(error)) => {
                         let text = error.to_string();
                         if last_error.replace(text.clone()) != Some(text) {
@@ -158,33 +161,5 @@ impl Session {
             .lock()
             .get(&claim.partition)
             .is_some_and(|owned| owned.claim.id == claim.id && !owned.void)
-    }
-
-    /// A fetch would tell only of partitions that have room, and lag matters most in the others.
-    async fn keep_measuring_lag(&self) -> Infallible {
-        loop {
-            sleep(LAG_INTERVAL).await;
-            let claims: Vec<_> =
-                self.owned.lock().values().map(|owned| owned.claim.clone()).collect();
-            if claims.is_empty() {
-                continue;
-            }
-            let partitions = claims.iter().map(|claim| claim.partition.clone()).collect();
-            let Ok(ends) = self.member.locate(partitions, Landmark::Latest).await else { continue };
-            for claim in claims {
-                let behind = ends.get(&claim.partition).zip(self.consumer.finished_below(&claim));
-                *claim.lag.lock() = behind.map(|(end, finished)| (end - finished).max(0) as u64);
-            }
-        }
-    }
-
-    fn watch(&self) {
-        let owned = self.owned.lock();
-        owned.values().for_each(|owned| self.consumer.keep_vigil(&owned.claim));
-        for Owned { claim, .. } in owned.values().filter(|owned| !owned.void) {
-            if claim.broken.load(Ordering::Relaxed) {
-                _ = self.resets.send((claim.clone(), Reset::Broken));
-            }
-        }
     }
 }

@@ -63,6 +63,8 @@ pub(crate) struct Consumer {
     /// How many of its instances are in the group.
     pub(super) joined: AtomicUsize,
     pub(super) has_all_topics: AtomicBool,
+    /// `on_failure` has stopped it.
+    pub(super) has_given_up: AtomicBool,
     /// Until it has first joined, an error that no restart can cure ends the service.
     pub(super) starting_up: AtomicBool,
     /// Until its first assignment. Commits that vanish later went with a deleted topic, and
@@ -123,6 +125,7 @@ impl Consumer {
             pool: Pool::new(&settings),
             joined: AtomicUsize::new(0),
             has_all_topics: AtomicBool::new(false),
+            has_given_up: AtomicBool::new(false),
             starting_up: AtomicBool::new(settings.auto_start),
             may_be_new: AtomicBool::new(true),
             settings,
@@ -154,6 +157,7 @@ impl Consumer {
     }
 
     pub(crate) fn want(&self, running: bool) {
+        self.has_given_up.fetch_and(!running, Ordering::Relaxed);
         self.duty.send_modify(|duty| {
             duty.wanted = running;
             duty.stopping |= !running && duty.active;

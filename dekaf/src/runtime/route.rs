@@ -164,6 +164,7 @@ impl Consumer {
             }
             Disposition::StopConsumer => {
                 error!(consumer, "{record} stays uncommitted and stops this consumer: {shown}");
+                self.has_given_up.store(true, std::sync::atomic::Ordering::Relaxed);
                 self.want(false);
             }
             Disposition::Stop => {

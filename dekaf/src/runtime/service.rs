@@ -14,9 +14,9 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use super::consumer::Consumer;
+use super::pulse::Pulse;
 use super::share::Suspects;
 use super::supervisor::{AFTER_DRAIN, supervise};
-use super::telemetry::Pulse;
 use crate::clients::rdkafka::{Cluster, check_properties, prepare_openssl};
 use crate::contracts::config::settings::Settings;
 use crate::contracts::context::States;
@@ -102,6 +102,25 @@ impl Commons {
         connection.takes_tokens().then(|| self.tokens.clone().ok_or_else(lacking)).transpose()
     }
 
+    /// Makes a consumer, on one of `clusters` or on a new one that it adds to them.
+    pub(crate) fn consumer(
+        self: &Arc<Self>,
+        settings: &Arc<Settings>,
+        clusters: &mut Vec<Arc<Cluster>>,
+    ) -> Result<Arc<Consumer>, Error> {
+        let known = clusters.iter().find(|cluster| *cluster.connection() == settings.connection);
+        let cluster = match known {
+            Some(cluster) => cluster.clone(),
+            None => {
+                check_properties(&settings.connection)?;
+                let tokens = self.check_security(settings)?;
+                Arc::new(Cluster::new(settings.connection.clone(), tokens, clusters)?)
+            }
+        };
+        clusters.push(cluster.clone());
+        Consumer::new(settings.clone(), self.clone(), cluster)
+    }
+
     /// Shuts the service down, with `error` as its result unless it has one already.
     pub(crate) fn fail(&self, error: Error) {
         self.failure.lock().get_or_insert(error);
@@ -132,18 +151,7 @@ impl Service {
         let mut clusters: Vec<Arc<Cluster>> = Vec::new();
         let mut consumers = Vec::new();
         for settings in &commons.settings {
-            let known =
-                clusters.iter().find(|cluster| *cluster.connection() == settings.connection);
-            let cluster = match known {
-                Some(cluster) => cluster.clone(),
-                None => {
-                    check_properties(&settings.connection)?;
-                    let tokens = commons.check_security(settings)?;
-                    Arc::new(Cluster::new(settings.connection.clone(), tokens, &clusters)?)
-                }
-            };
-            clusters.push(cluster.clone());
-            consumers.push(Consumer::new(settings.clone(), commons.clone(), cluster)?);
+            consumers.push(commons.consumer(settings, &mut clusters)?);
         }
         commons.settings.iter().for_each(|settings| announce(settings));
 
@@ -174,8 +182,8 @@ impl Service {
         let runtime = runtime.map_err(|error| Error::system("start a runtime", &error))?;
         let supervising = runtime.handle().clone();
         let control = move || {
-            let supervisors = supervised.iter().cloned().map(|consumer| async {
-                if let Err(error) = tokio::spawn(supervise(consumer)).await {
+            let supervisors = supervised.iter().map(|consumer| async {
+                if let Err(error) = tokio::spawn(supervise(consumer.clone())).await {
                     failing.fail(Error::new(
                         ErrorKind::System,
                         format!("a supervisor failed: {error}"),

@@ -13,8 +13,9 @@ impl Consumer {
         let Duty { wanted, active, .. } = *self.duty.borrow();
         let ready = self.joined.load(Ordering::Relaxed) == self.settings.instances
             && self.has_all_topics.load(Ordering::Relaxed);
-        let phase = match (wanted, active) {
+        let phase = match (wanted && !self.commons.shutdown.is_cancelled(), active) {
             (false, false) => Phase::Stopped,
+            (false, true) => Phase::Stopping,
             (true, _) if !ready => Phase::Starting,
             _ if self.pool.is_paused() => Phase::Paused,
             _ => Phase::Running,
@@ -22,7 +23,9 @@ impl Consumer {
         let mut claims: Vec<_> = self.pool.lock().lanes.tags().cloned().collect();
         claims.sort_by_key(|claim| claim.id);
         let breaker_open = self.circuit.as_ref().is_some_and(Circuit::is_open);
-        let mut degraded = breaker_open || claims.iter().any(|claim| claim.is_troubled());
+        let mut degraded = breaker_open
+            || self.has_given_up.load(Ordering::Relaxed)
+            || claims.iter().any(|claim| claim.is_troubled());
 
         let mut partitions = BTreeMap::new();
         {

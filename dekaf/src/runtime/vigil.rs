@@ -1,15 +1,20 @@
-//! Watches for records that do not finish.
+//! Watches for records that do not finish, and for how far behind each partition is.
 
+use std::convert::Infallible;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tracing::warn;
 
+use super::adoption::Reset;
 use super::claim::Claim;
 use super::consumer::Consumer;
+use super::session::{Owned, Session};
+use crate::clients::rdkafka::Landmark;
 use crate::words::text::Escaped;
 
+const LAG_INTERVAL: Duration = Duration::from_secs(2);
 const OVERDUE: Duration = Duration::from_secs(60);
 
 /// A claim's oldest unfinished record, and for how long it has been that.
@@ -47,6 +52,36 @@ impl Consumer {
                 claim.cost_of_waiting(),
                 Escaped(cause.unwrap_or("none, it is running or waits to"))
             );
+        }
+    }
+}
+
+impl Session {
+    /// A fetch would tell only of partitions that have room, and lag matters most in the others.
+    pub(super) async fn keep_measuring_lag(&self) -> Infallible {
+        loop {
+            sleep(LAG_INTERVAL).await;
+            let claims: Vec<_> =
+                self.owned.lock().values().map(|owned| owned.claim.clone()).collect();
+            if claims.is_empty() {
+                continue;
+            }
+            let partitions = claims.iter().map(|claim| claim.partition.clone()).collect();
+            let Ok(ends) = self.member.locate(partitions, Landmark::Latest).await else { continue };
+            for claim in claims {
+                let behind = ends.get(&claim.partition).zip(self.consumer.finished_below(&claim));
+                *claim.lag.lock() = behind.map(|(end, finished)| (end - finished).max(0) as u64);
+            }
+        }
+    }
+
+    pub(super) fn watch(&self) {
+        let owned = self.owned.lock();
+        owned.values().for_each(|owned| self.consumer.keep_vigil(&owned.claim));
+        for Owned { claim, .. } in owned.values().filter(|owned| !owned.void) {
+            if claim.broken.load(Ordering::Relaxed) {
+                _ = self.resets.send((claim.clone(), Reset::Broken));
+            }
         }
     }
 }

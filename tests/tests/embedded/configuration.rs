@@ -58,6 +58,14 @@ fn stronger_sources_win() {
 }
 
 #[test]
+fn a_retry_policy_is_as_strong_as_its_attribute() {
+    let line =
+        |table| first_line(format!("[{table}]\nretry.attempts = 4"), &[("HANDLER", "policy")]);
+    assert_says(&line("defaults"), "policy");
+    assert_says(&line("consumers.main"), "4 calls in place");
+}
+
+#[test]
 fn a_byte_order_mark_and_crlf_read_like_a_clean_file() {
     let file =
         "\u{feff}[consumers.main]\r\ngroup = \"saved\" # on Windows\r\nretry.attempts = 4\r\n";

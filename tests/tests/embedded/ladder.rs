@@ -133,6 +133,7 @@ async fn stop_ends_the_run_with_the_error_and_stop_consumer_keeps_the_record_for
     let (harness, notes) = start::<answer>(options(&[("on_failure", "stop_consumer")])).await;
     send(&harness, &["ok", "fail", "behind"]).await;
     harness.settled().await;
+    assert!(harness.handle().status().is_degraded());
     harness.handle().start("it").unwrap();
     harness.settled().await;
     assert_eq!(notes.all(), ["ok1", "fail1", "fail1"]);

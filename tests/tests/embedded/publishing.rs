@@ -185,3 +185,31 @@ async fn publishing_that_cannot_be_safe_is_refused_at_start_up() {
     }
     Harness::start(run::<echo>(options(&[("reply_to", "out")])).0).await;
 }
+
+/// Sends when it is finished, to the topic that the record names.
+struct Farewell(Producer, String);
+
+impl Scope for Farewell {
+    async fn open(context: Context<'_>) -> Result<Self, BoxError> {
+        let topic = str::from_utf8(context.records()[0].value().unwrap_or_default())?;
+        let producer = dekaf::FromRecord::from_record(context.records()[0], context).await;
+        Ok(Self(producer.map_err(|_| "no producer")?, topic.into()))
+    }
+
+    async fn finish(self, _: &Outcome) -> Result<(), BoxError> {
+        self.0.send(Message::new(&self.1, "bye"));
+        Ok(())
+    }
+}
+
+#[dekaf::handler]
+async fn leave(_: &str, _: Producer, _: &mut Farewell) {}
+
+#[tokio::test]
+async fn what_a_scope_sends_at_its_end_fails_its_own_call_if_it_cannot_be_written() {
+    let (harness, _) = start::<leave>(options(&[("dlq", "true")])).await;
+    send(&harness, &["out", "no such/topic", "out"]).await;
+    harness.settled().await;
+    assert_eq!(dead(&harness, "dlq.source.offset").await, ["1"]);
+    assert_eq!(values(&harness.published("out").await), ["bye"; 2]);
+}

@@ -66,6 +66,8 @@ fn a_stuck_record_is_named_harmlessly_and_the_service_stays_live_and_ready() {
     assert!(block_on(again.start()).unwrap_err().to_string().contains("cannot listen on"));
     service.stop();
     assert_eq!(probes(address), [0, 0]);
+    let last = ask(&mounted.to_string(), "GET /kafka/metrics").1;
+    assert!(last.lines().any(|line| line.starts_with("dekaf_running") && line.ends_with(" 0")));
 }
 
 #[test]

@@ -146,6 +146,12 @@ fn connector_of(cluster: &Cluster, purpose: Purpose) -> Result<Connector, Error>
     connector(cluster.connection(), cluster.address(), cluster.tokens.as_deref(), purpose)
 }
 
+/// Fails if a property is set that only librdkafka implements.
+#[cfg(feature = "cli")]
+pub(crate) fn survey(cluster: &Cluster) -> Result<dekaf_wire::survey::Survey, Error> {
+    connector_of(cluster, Purpose::Fetching).map(dekaf_wire::survey::Survey::new)
+}
+
 impl Fetcher for Direct {
     fn start(&self, partition: TopicPartition, from: Option<Position>, feed: Feed) {
         let topic_id = feed.topic_id.map(|id| id.0);

@@ -6,6 +6,8 @@ mod keys;
 pub(crate) mod options;
 pub(crate) mod properties;
 pub(crate) mod settings;
+#[cfg(feature = "cli")]
+pub(crate) mod shown;
 mod sources;
 pub(crate) mod value;
 
@@ -92,8 +94,16 @@ fn settle(consumer: &Declared, from_file: &[Entry], stronger: &[Entry]) -> Resul
     }
 
     let mut settings = Settings::defaults(consumer);
-    for Entry { key, value, place, .. } in &entries {
+    for entry @ Entry { key, value, place, .. } in entries.iter().copied() {
+        // A policy is as strong as the attribute that gives it.
+        if settings.functions.retry_policy.is_some()
+            && own.first().is_some_and(|first| std::ptr::eq(first, entry))
+        {
+            settings.retry.turn_on().attempts = None;
+        }
         keys::apply(&mut settings, key, value).map_err(|text| Error::config(text).within(place))?;
+        #[cfg(feature = "cli")]
+        settings.note_origin(key, place);
     }
     // What it merely inherits is meant for the other consumers.
     let sets = |key| entries.iter().any(|entry| is_own(entry) && entry.key == key);

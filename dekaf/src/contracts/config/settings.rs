@@ -135,6 +135,8 @@ pub(crate) struct Settings {
     pub drain: bool,
     /// The service's, and so the same in all of its consumers.
     pub http_listen: Option<std::net::SocketAddr>,
+    #[cfg(feature = "cli")]
+    pub(super) origins: super::shown::Origins,
 }
 
 impl Settings {
@@ -178,6 +180,8 @@ impl Settings {
             shutdown_timeout: secs(20),
             drain: true,
             http_listen: None,
+            #[cfg(feature = "cli")]
+            origins: Default::default(),
         }
     }
 

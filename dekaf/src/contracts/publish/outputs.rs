@@ -141,6 +141,11 @@ impl Outputs {
         Ok(())
     }
 
+    pub(crate) fn are_stored(&self) -> bool {
+        let mut portions = self.portions.iter();
+        portions.all(|(sent, range)| matches!(sent.shipment.result(range.clone()), Some(Ok(()))))
+    }
+
     /// Why each portion that is hindered now is so.
     pub(crate) fn refusals(&self) -> impl Iterator<Item = Arc<Refusal>> {
         let results =

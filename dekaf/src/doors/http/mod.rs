@@ -16,7 +16,6 @@ pub(super) use board::Board;
 use tracing::{error, info};
 
 use super::handle::Handle;
-use crate::contracts::status::Phase;
 use crate::words::error::Error;
 use crate::words::text::unique_id;
 
@@ -97,13 +96,7 @@ async fn livez(State(handle): State<Handle>) -> impl IntoResponse {
 }
 
 async fn readyz(State(handle): State<Handle>) -> impl IntoResponse {
-    let status = handle.status();
-    let starting = status.consumers.iter().find(|consumer| consumer.phase == Phase::Starting);
-    verdict(match starting {
-        _ if status.shutting_down => Some("the service is shutting down".into()),
-        starting => starting
-            .map(|it| format!("consumer `{}` waits for Kafka, a topic or its group", it.name)),
-    })
+    verdict(handle.status().why_unready())
 }
 
 fn verdict(objection: Option<String>) -> (StatusCode, String) {

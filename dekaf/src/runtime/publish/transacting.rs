@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use dekaf_wire::produce::{Commit, Shipment, Transactor};
+use dekaf_wire::produce::{Commit, Transactor};
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{error, warn};
@@ -12,7 +12,6 @@ use tracing::{error, warn};
 use super::transaction::{Parcel, Standing, Transaction};
 use crate::clients::direct::beside_fetchers;
 use crate::contracts::publish::producer::refused;
-use crate::contracts::schemas::complete;
 use crate::decisions::checkpoint::Checkpoint;
 use crate::decisions::ladder::Backoff;
 use crate::runtime::claim::Claim;
@@ -149,7 +148,8 @@ impl Session {
         if self.consumer.settings.connection.is_embedded() {
             return self.make_believe(parcels, progress).await;
         }
-        let shipments = self.shipments(parcels).await;
+        let shipments =
+            self.consumer.outlet.shipments(parcels.iter().map(|it| &it.outputs).collect()).await;
         settle(transaction.step(|mut it| async move { it.write(&shipments).await }).await)
             .map_err(Failed::Otherwise)?;
         self.judge(parcels)?;
@@ -185,7 +185,8 @@ impl Session {
 
     /// The mock keeps no offsets of a transaction, and its markers have no checksum.
     async fn make_believe(&self, parcels: &[Parcel], progress: &Progress) -> Result<(), Failed> {
-        let (outlet, shipments) = (&self.consumer.outlet, self.shipments(parcels).await);
+        let outlet = &self.consumer.outlet;
+        let shipments = outlet.shipments(parcels.iter().map(|it| &it.outputs).collect()).await;
         for (shipment, writer) in
             shipments.iter().filter_map(|it| Some((it, outlet.writer.as_ref().ok()?)))
         {
@@ -199,25 +200,6 @@ impl Session {
         let plain = progress.iter().map(|(claim, at)| (claim.partition.clone(), at.clone()));
         _ = self.member.commit(plain.collect()).await;
         Ok(())
-    }
-
-    /// Each once, since the parcels of a batch share theirs.
-    async fn shipments(&self, parcels: &[Parcel]) -> Vec<Arc<Shipment>> {
-        let (outlet, mut seen, mut shipments) =
-            (&self.consumer.outlet, foldhash::HashSet::default(), Vec::new());
-        for (sent, _) in parcels.iter().flat_map(|parcel| &parcel.outputs.portions) {
-            if seen.insert(Arc::as_ptr(sent).addr()) {
-                let blanks = sent.blanks.as_deref().unwrap_or_default();
-                if let Err(refusal) =
-                    complete(outlet.schemas.as_ref(), &sent.shipment, blanks).await
-                {
-                    sent.shipment.hinder(&refusal);
-                    return Vec::new();
-                }
-                shipments.push(sent.shipment.clone());
-            }
-        }
-        shipments
     }
 
     /// Fails unless everything is stored, and then marks the records that are to blame.
@@ -238,14 +220,9 @@ impl Session {
                 }
             }
         }
-        let is_stored = |parcel: &Parcel| {
-            let mut portions = parcel.outputs.portions.iter();
-            portions
-                .all(|(sent, range)| matches!(sent.shipment.result(range.clone()), Some(Ok(()))))
-        };
         match (by_records, otherwise) {
             (Some(error), _) => Err(Failed::ByRecords(error)),
-            (None, None) if parcels.iter().all(is_stored) => Ok(()),
+            (None, None) if parcels.iter().all(|parcel| parcel.outputs.are_stored()) => Ok(()),
             (None, error) => Err(Failed::Otherwise(
                 error.unwrap_or_else(|| Error::kafka("a record was not written")),
             )),

@@ -6,12 +6,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use dekaf_wire::produce::Transactor;
+use dekaf_wire::produce::{Shipment, Transactor};
 use parking_lot::{Mutex, RwLockReadGuard};
 use tokio::sync::Notify;
 
+use super::outlet::Outlet;
 use crate::clients::direct;
 use crate::contracts::publish::outputs::Outputs;
+use crate::contracts::schemas::complete;
 use crate::runtime::claim::Claim;
 use crate::runtime::consumer::Consumer;
 use crate::words::error::Error;
@@ -51,9 +53,7 @@ impl Transaction {
         consumer: &Consumer,
         instance: usize,
     ) -> Result<Arc<Self>, Error> {
-        let group = &consumer.settings.group;
-        let id = format!("{group}-dekaf-{}-{instance}", consumer.incarnation);
-        let transactor = Arc::new(direct::transactor(&consumer.cluster, &id, group)?.into());
+        let transactor = Arc::new(consumer.transactor(instance)?.into());
         let (standing, (parcels, failures, filled, failed)) =
             (Standing::Ready.into(), Default::default());
         Ok(Arc::new(Self { transactor, parcels, standing, failures, filled, failed }))
@@ -80,7 +80,40 @@ impl Transaction {
     }
 }
 
+impl Outlet {
+    /// What a transaction must write for `all`: each shipment once, since a batch's records share
+    /// theirs. None if one is hindered by its schema.
+    pub(in crate::runtime) async fn shipments(&self, all: Vec<&Outputs>) -> Vec<Arc<Shipment>> {
+        let (mut seen, mut shipments) = (foldhash::HashSet::default(), Vec::new());
+        for outputs in all {
+            for (sent, _) in &outputs.portions {
+                if !seen.insert(Arc::as_ptr(sent).addr()) {
+                    continue;
+                }
+                let blanks = sent.blanks.as_deref().unwrap_or_default();
+                if let Err(refusal) = complete(self.schemas.as_ref(), &sent.shipment, blanks).await
+                {
+                    sent.shipment.hinder(&refusal);
+                    return Vec::new();
+                }
+                shipments.push(sent.shipment.clone());
+            }
+        }
+        shipments
+    }
+}
+
 impl Consumer {
+    /// How each of its transactional ids begins.
+    pub(in crate::runtime) fn transactional_prefix(&self) -> String {
+        format!("{}-dekaf-", self.settings.group)
+    }
+
+    pub(in crate::runtime) fn transactor(&self, instance: usize) -> Result<Transactor, Error> {
+        let id = format!("{}{}-{instance}", self.transactional_prefix(), self.incarnation);
+        direct::transactor(&self.cluster, &id, &self.settings.group)
+    }
+
     /// What finishes while this is held goes into one transaction.
     pub(in crate::runtime) fn between_transactions(&self) -> RwLockReadGuard<'_, ()> {
         self.cut.read_recursive()
