@@ -192,7 +192,8 @@ struct Farewell(Producer, String);
 impl Scope for Farewell {
     async fn open(context: Context<'_>) -> Result<Self, BoxError> {
         let topic = str::from_utf8(context.records()[0].value().unwrap_or_default())?;
-        let producer = dekaf::FromRecord::from_record(context.records()[0], context).await;
+        let producer =
+            <Producer as dekaf::FromRecord>::from_record(context.records()[0], context).await;
         Ok(Self(producer.map_err(|_| "no producer")?, topic.into()))
     }
 
