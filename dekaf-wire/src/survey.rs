@@ -8,10 +8,11 @@ use kafka_protocol::ResponseError::{
     CoordinatorNotAvailable, GroupAuthorizationFailed, TopicAuthorizationFailed,
     TransactionalIdAuthorizationFailed,
 };
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{
     ConsumerGroupHeartbeatRequest, DescribeGroupsRequest, GroupId, ListGroupsRequest,
-    MetadataRequest, ShareFetchRequest, TopicName,
+    ListOffsetsRequest, MetadataRequest, ShareFetchRequest, TopicName,
 };
 use kafka_protocol::protocol::StrBytes;
 use tokio::time::timeout;
@@ -135,6 +136,41 @@ impl Survey {
             Some((topic.name.as_ref()?.to_string(), if is_hidden { Rights::NONE } else { told }))
         });
         Ok(rights.collect())
+    }
+
+    /// The end of each partition of `topic`, counting what open transactions have written.
+    ///
+    /// # Errors
+    /// Why a request failed.
+    pub async fn high_watermarks(&self, topic: &str) -> Result<BTreeMap<i32, i64>, Error> {
+        let name = TopicName(StrBytes::from_string(topic.into()));
+        let request = MetadataRequest::default()
+            .with_topics(Some(vec![MetadataRequestTopic::default().with_name(Some(name.clone()))]))
+            .with_allow_auto_topic_creation(false);
+        let (metadata, _) = self.any().await?.send(&request, 4..=12, AT_ONCE).await?;
+        let mut ends = BTreeMap::new();
+        for broker in &metadata.brokers {
+            let partitions = metadata.topics.iter().flat_map(|topic| &topic.partitions);
+            let led = partitions.filter(|it| it.leader_id == broker.node_id);
+            let latest = ListOffsetsPartition::default().with_timestamp(-1);
+            let wanted: Vec<_> =
+                led.map(|it| latest.clone().with_partition_index(it.partition_index)).collect();
+            if wanted.is_empty() {
+                continue;
+            }
+            let wanted =
+                ListOffsetsTopic::default().with_name(name.clone()).with_partitions(wanted);
+            let request = ListOffsetsRequest::default()
+                .with_replica_id((-1).into())
+                .with_topics(vec![wanted]);
+            let mut leader = self.connect(&address(&broker.host, broker.port)).await?;
+            let (response, _) = leader.send(&request, 2..=7, AT_ONCE).await?;
+            for found in response.topics.iter().flat_map(|topic| &topic.partitions) {
+                Error::check(found.error_code)?;
+                ends.insert(found.partition_index, found.offset);
+            }
+        }
+        Ok(ends)
     }
 
     /// Our rights on a group, and its state.

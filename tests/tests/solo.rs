@@ -37,6 +37,22 @@ fn a_broker_restart_is_survived() {
 }
 
 #[test]
+fn a_member_that_has_lost_its_group_is_not_ready_until_it_is_back() {
+    let mut kafka = kafka();
+    let scene = Scene::on(&kafka.address(), 1);
+    let session = [("kafka.session.timeout.ms", "6000"), ("kafka.heartbeat.interval.ms", "500")];
+    let service = scene.start(&session).ready();
+    kafka.kill(0);
+    eventually!(!service.0.status().is_ready());
+    std::thread::sleep(Duration::from_secs(3));
+    let was_ready = service.0.status().is_ready();
+    kafka.revive(0);
+    kafka.await_brokers();
+    assert!(!was_ready);
+    service.ready();
+}
+
+#[test]
 fn with_the_broker_gone_a_shutdown_keeps_its_bound() {
     let mut kafka = kafka();
     let scene = Scene::on(&kafka.address(), 1);

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
@@ -14,7 +15,7 @@ use uuid::Uuid;
 
 use super::line::{Line, Lot};
 use super::partition::Partition;
-use super::shipment::Shipment;
+use super::shipment::{Refusal, Shipment};
 use crate::alarm::Alarm;
 use crate::batch::Stamp;
 use crate::config::Config;
@@ -24,6 +25,10 @@ use crate::error::Error;
 const REQUEST_BYTES: usize = 4 << 20;
 /// Records without a key go to one partition for this many bytes, as in Java.
 const STICKY_BYTES: usize = 16 << 10;
+/// By default a broker hangs up on a request that is much larger, and a reader refuses a batch
+/// that inflates to more.
+const LARGEST_BATCH: usize = 100_000_000;
+const FRAMING: usize = 64 << 10;
 const SWEEP_EVERY: Duration = Duration::from_millis(500);
 
 pub(crate) enum Request {
@@ -129,7 +134,9 @@ impl Machine {
         some: Option<Vec<usize>>,
         now: Instant,
     ) {
-        let records = &shipment.lock().records;
+        let (cargo, mut oversized) = (shipment.lock(), Vec::new());
+        let (records, limit) =
+            (&cargo.records, LARGEST_BATCH.max(self.config.size_limit) - FRAMING);
         // Out of the map for the time being, so that each record finds its topic by index.
         let take_out = |name: &str| {
             self.topics.remove_entry(name).unwrap_or_else(|| (name.into(), Topic::default()))
@@ -138,9 +145,18 @@ impl Machine {
         let all = if some.is_none() { 0..records.len() } else { 0..0 };
         for index in all.chain(some.into_iter().flatten()) {
             let ((topic, hash), bytes) = (records.address(index), records.body(index).len());
-            topics[topic].1.line_for(hash, bytes).push(shipment, index, now);
+            if bytes > limit {
+                oversized.push((index, topics[topic].0.clone()));
+            } else {
+                topics[topic].1.line_for(hash, bytes).push(shipment, index, now);
+            }
         }
         self.topics.extend(topics);
+        drop(cargo);
+        for (index, topic) in oversized {
+            let refusal = Refusal { topic, error: Error::Kafka(ResponseError::RecordListTooLarge) };
+            shipment.change(|cargo| cargo.hinder(index, &refusal.into()));
+        }
     }
 
     /// The requests to send now, each with its broker, and when to ask again.

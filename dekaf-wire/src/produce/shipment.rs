@@ -72,6 +72,7 @@ impl fmt::Display for Refusal {
         f.write_str(match self.error {
             Error::Kafka(UnknownTopicOrPartition) => "the topic does not exist",
             Error::Kafka(MessageTooLarge) => "it is too large for the topic's max.message.bytes",
+            Error::Kafka(RecordListTooLarge) => "it is too large for one request or log segment",
             Error::Kafka(InvalidRecord) => "it is not valid there; a compacted topic needs a key",
             Error::Kafka(TopicAuthorizationFailed | ClusterAuthorizationFailed) => {
                 "authorization failed: an ACL must allow writing to the topic"

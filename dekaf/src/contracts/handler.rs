@@ -12,7 +12,7 @@ use super::context::{Context, Needs, Surroundings};
 use super::extract::{FromRecord, Rejection, from_record};
 use super::layer::BoxFuture;
 use super::scope::Scope;
-use crate::words::error::BoxError;
+use crate::words::error::{BoxError, Error, ErrorKind};
 use crate::words::outcome::{Ack, FailureKind, Fault, Outcome, Remedy};
 use crate::words::run::Slice;
 
@@ -75,7 +75,14 @@ impl<T: IntoOutcome, E: Into<BoxError> + 'static> IntoOutcome for Result<T, E> {
 }
 
 fn failed(error: impl Into<BoxError> + 'static) -> Outcome {
-    Outcome::Failed(Fault::new(FailureKind::Handler, error))
+    let fault = Fault::new(FailureKind::Handler, error);
+    // An awaited `send` that Kafka hinders says nothing against the record.
+    Outcome::Failed(match fault.downcast_ref::<Error>() {
+        Some(error) if error.kind() == ErrorKind::Kafka => {
+            Fault::new(FailureKind::Publish, error.clone()).with(Remedy::Wait)
+        }
+        _ => fault,
+    })
 }
 
 /// Turns a wrong number of answers into a failure.

@@ -126,7 +126,7 @@ impl Claim {
         self.overdue.load(Ordering::Relaxed)
             || self.uncommitted.load(Ordering::Relaxed)
             || self.stalled.load(Ordering::Relaxed)
-            || self.transaction.as_deref().is_some_and(Transaction::is_failing)
+            || self.transaction.as_deref().and_then(Transaction::streak).is_some()
             || self.troubles.lock().values().any(|trouble| trouble.stuck)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -62,6 +62,8 @@ pub(super) struct Session {
     joined: AtomicBool,
     /// It has subscribed, and has heard nothing from the group yet.
     pub joining: AtomicBool,
+    /// The generation that it was thrown out of, which librdkafka goes on naming.
+    lost_in: AtomicI32,
 }
 
 /// Runs one member until `stop` fires or its client fails, and then leaves the group.
@@ -77,7 +79,7 @@ pub(super) async fn run(
         consumer.settings.transactional.then(|| Transaction::new(&consumer, instance));
     let transaction = transaction.transpose()?;
     let (resets, reset_requests) = unbounded_channel();
-    let (owned, committer, roles, joined, joining) = Default::default();
+    let (owned, committer, roles, joined, joining, lost_in) = Default::default();
     let session = Session {
         consumer,
         member,
@@ -89,6 +91,7 @@ pub(super) async fn run(
         roles,
         joined,
         joining,
+        lost_in,
     };
     let life = async {
         let result = tokio::select! {
@@ -124,26 +127,27 @@ impl Session {
         plans.mark_changed();
         loop {
             let step = tokio::select! {
-                event = events.recv() => self.on_event(event, &plan).await,
-                Some((claim, cause)) = resets.recv() => {
-                    self.reset(&claim, cause).await;
-                    Ok(())
-                }
-                transaction = self.failed_transaction() => self.recover(transaction).await,
-                // Under KIP-848 a member that gets no partition is told nothing. Looking twice
-                // gives an assignment that is on its way the time to arrive first.
-                () = sleep(LOOK_AGAIN), if !self.joined.load(Ordering::Relaxed) => {
-                    let is_in_group = self.member.is_in_group().await;
-                    let was_in_group = std::mem::replace(&mut seen_in_group, is_in_group);
-                    self.set_joined(was_in_group && is_in_group && events.is_empty());
-                    Ok(())
-                }
-                Ok(()) = plans.changed() => {
-                    let next = plans.borrow_and_update().clone().unwrap_or_default();
-                    let former = std::mem::replace(&mut plan, next);
-                    self.on_plan(&former, &plan).await
-                }
-            };
+                            event = events.recv() => self.on_event(event, &plan).await,
+                            Some((claim, cause)) = resets.recv() => {
+                                self.reset(&claim, cause).await;
+                                Ok(())
+                            }
+                            transaction = self.failed_transaction() => self.recover(transaction).await,
+                            // Under KIP-848 a member that gets no partition is told nothing. Looking twice
+                            // gives an assignment that is on its way the time to arrive first.
+                            () = sleep(LOOK_AGAIN), if !self.joined.load(Ordering::Relaxed) => {
+                                let generation = self.member.generation().await.map_or(0, |it| it.number);
+            let is_in_group = generation > 0 && generation != self.lost_in.load(Ordering::Relaxed);
+                                let was_in_group = std::mem::replace(&mut seen_in_group, is_in_group);
+                                self.set_joined(was_in_group && is_in_group && events.is_empty());
+                                Ok(())
+                            }
+                            Ok(()) = plans.changed() => {
+                                let next = plans.borrow_and_update().clone().unwrap_or_default();
+                                let former = std::mem::replace(&mut plan, next);
+                                self.on_plan(&former, &plan).await
+                            }
+                        };
             if let Err(error) = step {
                 return error;
             }
@@ -190,6 +194,8 @@ impl Session {
             GroupEvent::Revoked { partitions, lost } => {
                 if lost {
                     self.set_joined(false);
+                    let generation = self.member.generation().await.map_or(0, |it| it.number);
+                    self.lost_in.store(generation, Ordering::Relaxed);
                 }
                 self.release(&partitions, if lost { Parting::Lost } else { Parting::Drain }).await;
             }

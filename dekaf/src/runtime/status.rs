@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use super::claim::Claim;
 use super::consumer::{Consumer, Duty};
 use super::gates::Circuit;
+use super::publish::transaction::{Streak, Transaction};
 use crate::contracts::status::{Blocker, ConsumerStatus, PartitionStatus, Phase};
 
 impl Consumer {
@@ -86,6 +87,18 @@ impl Consumer {
     }
 
     fn blocker_of(&self, claim: &Claim) -> Option<Blocker> {
+        let streak = claim.transaction.as_deref().and_then(Transaction::streak);
+        if let Some(Streak { failures, since, cause }) =
+            streak.filter(|_| *claim.lag.lock() != Some(0))
+        {
+            let offset = self.finished_below(claim)?;
+            return Some(Blocker {
+                offset,
+                age: since.elapsed(),
+                failures,
+                last_error: Some(cause),
+            });
+        }
         let offset = self.pool.oldest(claim)?;
         let vigil = claim.vigil.lock().filter(|vigil| vigil.offset == offset);
         let (age, troubles) =

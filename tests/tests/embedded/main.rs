@@ -3,6 +3,7 @@
 mod arguments;
 mod batches;
 mod configuration;
+mod evolution;
 mod fetchers;
 mod handle;
 mod hooks;

@@ -31,6 +31,7 @@ async fn shout(word: &str, producer: Producer) -> Result<(), dekaf::Error> {
         "gone" => _ = producer.send(Message::tombstone("out").key("k").header("why", None::<&str>)),
         "awaited" => assert_eq!(producer.send(message).await?.offset, 1),
         "smudged" => _ = producer.send(message.header("h", Unwritable)),
+        "vast" => _ = producer.send(Message::new("out", vec![0_u8; 100_000_000])),
         "astray" => _ = producer.send(Message::new("no such/topic", word)),
         _ => _ = producer.send(message),
     }
@@ -42,12 +43,12 @@ async fn what_a_call_sends_is_published_in_order_and_what_cannot_be_fails_it() {
     for share in ["false", "true"] {
         let settings = [("dlq", "true"), ("share", share), ("concurrency", "1")];
         let (harness, _) = start::<shout>(options(&settings)).await;
-        send(&harness, &["one", "awaited", "smudged", "gone", "astray", "two"]).await;
+        send(&harness, &["one", "awaited", "smudged", "gone", "astray", "vast", "two"]).await;
         harness.settled().await;
         let out = harness.published("out").await;
         assert_eq!(values(&out), [r#""ONE""#, r#""AWAITED""#, "null", r#""TWO""#]);
         assert_eq!(out[2].record().headers().next().unwrap().value, None);
-        assert_eq!(dead(&harness, "dlq.error.type").await, ["publish"; 2]);
+        assert_eq!(dead(&harness, "dlq.error.type").await, ["publish"; 3]);
         assert!(
             dead(&harness, "dlq.error.message").await[0]
                 .contains("header cannot be encoded: no ink")

@@ -106,27 +106,3 @@ async fn a_wrong_url_is_an_outage_and_no_url_is_refused() {
         assert!(error.contains(cause) && !error.contains("sesame"), "{error}");
     }
 }
-
-mod wide {
-    #[derive(serde::Serialize, apache_avro::AvroSchema)]
-    pub(super) struct Reading {
-        pub degrees: Option<f64>,
-    }
-}
-
-#[derive(serde::Deserialize, apache_avro::AvroSchema)]
-struct Reading {
-    #[expect(dead_code, reason = "it must not be decoded")]
-    degrees: Option<f32>,
-}
-
-#[tokio::test]
-async fn a_number_is_never_narrowed() {
-    let (producer, sent) = dekaf::testing::producer();
-    producer.send(Message::new("out", Avro(wide::Reading { degrees: Some(1e300) })));
-    let error = producer.decode::<Avro<Reading>>(&sent()[0]).await.err().unwrap();
-    assert!(
-        error.to_string().contains(r#"the field "degrees" would not keep its value"#),
-        "{error}"
-    );
-}

@@ -166,3 +166,23 @@ fn instances_share_a_reply_topic_and_a_missing_one_holds_nobody_up() {
     eventually!(scene.committed().iter().sum::<i64>() == 41);
     assert_eq!(scene.kafka.read(&scene.dlq())[0].header("dlq.error.type"), "publish");
 }
+
+#[dekaf::handler]
+async fn relay(record: Record<'_>, producer: Producer) -> anyhow::Result<()> {
+    producer.send(Message::new(format!("{}.out", record.topic()), "relayed")).await?;
+    Ok(())
+}
+
+#[test]
+fn an_awaited_send_that_is_hindered_dead_letters_nothing() {
+    let scene = Scene::new(1);
+    scene.send(0, ["ok"]);
+    let settings = [("dlq", "true"), ("producer.topic.metadata.propagation.max.ms", "100")];
+    let service = Running::start(scene.run::<relay>(scene.options(&settings)));
+    eventually!(service.status().counts.failures >= 2);
+    scene.kafka.create(&scene.out(), 1, &[]);
+    eventually!(scene.committed() == [1]);
+    assert!(
+        scene.kafka.read(&scene.dlq()).is_empty() && !scene.kafka.read(&scene.out()).is_empty()
+    );
+}

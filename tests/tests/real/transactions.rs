@@ -39,6 +39,8 @@ fn an_abort_rewinds_the_outputs_the_dead_letters_and_the_offsets() {
     let service = Running::start(scene.run::<forward>(scene.options(&USUAL)));
     eventually!(scene.logged(&["transaction was aborted", ".out refused it"]));
     assert!(service.status().degraded && scene.committed() == [-1]);
+    let cause = || service.status().partitions.first()?.blocker.clone()?.last_error;
+    eventually!(cause().is_some_and(|cause| cause.contains(".out refused it")));
     assert!(scene.kafka.read(&scene.dlq()).is_empty());
 
     scene.kafka.create(&scene.out(), 1, &[]);

@@ -93,10 +93,6 @@ impl Member {
         .await
     }
 
-    pub(crate) async fn is_in_group(&self) -> bool {
-        self.generation().await.is_ok_and(|generation| generation.number > 0)
-    }
-
     /// Who it is in its group now.
     pub(crate) async fn generation(&self) -> Result<Generation, Error> {
         self.call(|client| {

@@ -1,11 +1,12 @@
-use apache_avro::error::Details;
+//! Keys and values in Avro.
+
+use apache_avro::AvroSchema;
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::writer::datum::GenericDatumWriter;
-use apache_avro::{AvroResult, AvroSchema};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
+use super::evolution::{Whole, evolve};
 use super::reading::{Reader, misfit, read};
 use super::{BLANK_FRAME, Registered, Schema, once_for};
 use crate::contracts::context::{Context, Needs};
@@ -42,7 +43,7 @@ impl<T> std::ops::Deref for Avro<T> {
 
 /// What one type is read and written with.
 struct Own {
-    parsed: &'static apache_avro::Schema,
+    named: Whole,
     reader: GenericDatumReader<'static>,
     writer: GenericDatumWriter<'static>,
     schema: Schema,
@@ -55,7 +56,8 @@ fn own<T: AvroSchema + 'static>() -> Result<&'static Own, String> {
             (GenericDatumReader::builder(parsed), GenericDatumWriter::builder(parsed));
         let schema =
             Schema { kind: "AVRO", text: serde_json::to_string(parsed)?, imports: Vec::new() };
-        Ok(Own { parsed, reader: reader.build()?, writer: writer.build()?, schema })
+        let named = Whole::new(apache_avro::Schema::parse_str(&schema.text)?)?;
+        Ok(Own { named, reader: reader.build()?, writer: writer.build()?, schema })
     };
     once_for::<T, _>(0, make)
         .as_ref()
@@ -91,7 +93,7 @@ impl<'r, T: AvroSchema + DeserializeOwned + Send + 'static> Decode<'r> for Avro<
 struct Resolver<T> {
     own: &'static Own,
     /// The writer's schema, unless it is the same.
-    other: Option<apache_avro::Schema>,
+    other: Option<Whole>,
     target: std::marker::PhantomData<fn() -> T>,
 }
 
@@ -100,118 +102,48 @@ impl<T: AvroSchema + DeserializeOwned + 'static> Reader<Avro<T>> for Resolver<T>
 
     fn new(schema: &Registered) -> Result<Self, String> {
         let own = own::<T>()?;
-        let other = adapt(schema, own).map_err(|error| error.to_string())?;
-        if let (Some(theirs), Some(ours)) = (other.name(), own.parsed.name()) {
-            let mut aliases = own.parsed.aliases().into_iter().flatten();
-            if theirs.name() != ours.name() && !aliases.any(|alias| alias.name() == theirs.name()) {
-                return Err(format!(
-                    "it is for `{}`; give the type that name, or an alias",
-                    theirs.name()
-                ));
-            }
-        }
-        let is_same = other == *own.parsed && other.canonical_form() == own.parsed.canonical_form();
+        let other = parse(schema).map_err(|error| error.to_string())?;
+        let (theirs, ours) = (&other.root, &own.named.root);
+        let is_same = theirs == ours && theirs.canonical_form() == ours.canonical_form();
         Ok(Self { own, other: (!is_same).then_some(other), target: std::marker::PhantomData })
     }
 
     #[inline(always)]
     fn read(&self, mut payload: &[u8], id: u32) -> Result<Avro<T>, Rejection> {
         let value = match &self.other {
-            None => self.own.reader.read_deser(&mut payload),
+            None => self.own.reader.read_deser(&mut payload).map_err(describe::<T>),
             Some(other) => self.resolve(other, &mut payload),
         };
         match value {
             Ok(value) if payload.is_empty() => Ok(Avro(value)),
             Ok(_) => Err(misfit(id, format_args!("{} bytes follow the Avro value", payload.len()))),
-            Err(error) => Err(misfit(id, describe(&error, std::any::type_name::<T>()))),
+            Err(why) => Err(misfit(id, why)),
         }
     }
 }
 
 /// The library's own texts quote the value.
 #[cold]
-fn describe(error: &apache_avro::Error, target: &str) -> String {
-    match error.details() {
-        Details::GetField(name) => format!("the field `{name}` is missing and has no default"),
-        _ => format!("the bytes are not Avro, or do not fit `{target}`"),
-    }
+fn describe<T>(_: apache_avro::Error) -> String {
+    format!("the bytes are not Avro, or do not fit `{}`", std::any::type_name::<T>())
 }
 
 impl<T: DeserializeOwned> Resolver<T> {
     /// By way of the type's own encoding, so that serde sees the same whoever wrote the value.
     #[inline(never)]
-    fn resolve(&self, other: &apache_avro::Schema, payload: &mut &[u8]) -> AvroResult<T> {
-        let reader = GenericDatumReader::builder(other).reader_schema(self.own.parsed).build()?;
-        let bytes = self.own.writer.write_value_to_vec(reader.read_value(payload)?)?;
-        self.own.reader.read_deser(&mut &bytes[..])
+    fn resolve(&self, other: &Whole, payload: &mut &[u8]) -> Result<T, String> {
+        let reader = GenericDatumReader::builder(&other.root).build();
+        let written =
+            reader.and_then(|reader| reader.read_value(payload)).map_err(describe::<T>)?;
+        let bytes = self.own.writer.write_value_to_vec(evolve(written, other, &self.own.named)?);
+        bytes.and_then(|bytes| self.own.reader.read_deser(&mut &bytes[..])).map_err(describe::<T>)
     }
 }
 
-/// The writer's schema with its references written out, in the terms of the reader's.
-fn adapt(schema: &Registered, own: &Own) -> Result<apache_avro::Schema, BoxError> {
+/// The writer's schema with its references written out.
+fn parse(schema: &Registered) -> Result<Whole, BoxError> {
     let (mut whole, references) =
         apache_avro::Schema::parse_str_with_list(&schema.text, &schema.references)?;
     whole.denormalize(&references)?;
-    let (mut theirs, mut ours) = (serde_json::to_value(&whole)?, serde_json::to_value(own.parsed)?);
-    let (mut records, mut distorted) = (Vec::new(), None);
-    visit(&mut ours, &mut |record| records.extend(record.get("fields").map(|_| record.clone())));
-    visit(&mut theirs, &mut |record| {
-        let Some(known) = records.iter().find(|known| goes_by(known, &record["name"])) else {
-            return;
-        };
-        let fields = record.get_mut("fields").and_then(Value::as_array_mut);
-        for field in fields.into_iter().flatten() {
-            let ours = || known["fields"].as_array().into_iter().flatten();
-            let same = ours().find(|own| own["name"] == field["name"]);
-            let Some(own) = same.or_else(|| ours().find(|own| goes_by(own, &field["name"]))) else {
-                continue;
-            };
-            if would_distort(&field["type"], &own["type"]) {
-                distorted = Some(format!("the field {} would not keep its value", own["name"]));
-            }
-            // The library heeds no alias, and will not read a timestamp as the number that it is.
-            field["name"] = own["name"].clone();
-            if !own["type"].to_string().contains("logicalType") {
-                visit(&mut field["type"], &mut |inner| {
-                    _ = inner.as_object_mut().map(|it| it.remove("logicalType"))
-                });
-            }
-        }
-    });
-    distorted.map_or(Ok(()), Err)?;
-    Ok(apache_avro::Schema::parse(theirs)?)
-}
-
-/// The library reads a decimal at any scale, and a double as a float.
-fn would_distort(theirs: &Value, ours: &Value) -> bool {
-    fn leaves(of: &Value) -> Vec<&Value> {
-        match (of.as_array(), of.get("items").or(of.get("values"))) {
-            (Some(union), _) => union.iter().flat_map(leaves).collect(),
-            (_, Some(inner)) => leaves(inner),
-            _ => vec![of],
-        }
-    }
-    let (theirs, ours) = (leaves(theirs), leaves(ours));
-    let has = |all: &[&Value], name: &str| all.iter().any(|leaf| *leaf == name);
-    let scale = |all: &[&Value]| all.iter().find_map(|leaf| leaf.get("scale")?.as_u64());
-    (has(&theirs, "double") && has(&ours, "float") && !has(&ours, "double"))
-        || scale(&theirs).zip(scale(&ours)).is_some_and(|(theirs, ours)| theirs != ours)
-}
-
-fn goes_by(named: &Value, name: &Value) -> bool {
-    let last = |name: &Value| Some(name.as_str()?.rsplit('.').next()?.to_owned());
-    let aliases = named["aliases"].as_array().into_iter().flatten();
-    aliases.chain([&named["name"]]).any(|own| last(own).is_some() && last(own) == last(name))
-}
-
-/// Visits every object in a schema.
-fn visit(json: &mut Value, visitor: &mut dyn FnMut(&mut Value)) {
-    if json.is_object() {
-        visitor(json);
-    }
-    match json {
-        Value::Object(members) => members.values_mut().for_each(|inner| visit(inner, visitor)),
-        Value::Array(items) => items.iter_mut().for_each(|inner| visit(inner, visitor)),
-        _ => {}
-    }
+    Ok(Whole::new(whole)?)
 }

@@ -4,6 +4,8 @@
 
 #[cfg(feature = "avro")]
 pub(crate) mod avro;
+#[cfg(feature = "avro")]
+mod evolution;
 #[cfg(feature = "schema-registry")]
 mod json;
 #[cfg(feature = "protobuf")]

@@ -47,12 +47,15 @@ pub(super) async fn run(
     print(&report, &sorter, result.is_ok(), output);
     result.map(|()| match report.is_interrupted {
         true => Exit::Interrupted,
-        false => Exit::attention_if(report.failed.remaining() + report.released > 0),
+        false => {
+            Exit::attention_if(report.failed.remaining() + report.released + report.expired > 0)
+        }
     })
 }
 
 fn print(report: &Replayed, sorter: &Sorter, went_well: bool, output: &mut Output) {
-    let Replayed { accepted, discarded, released, failed, earlier, is_interrupted } = report;
+    let Replayed { accepted, discarded, released, failed, earlier, expired, is_interrupted } =
+        report;
     let is_complete = went_well && !is_interrupted;
     if output.json {
         return output.value(&json!({
@@ -63,6 +66,7 @@ fn print(report: &Replayed, sorter: &Sorter, went_well: bool, output: &mut Outpu
             "failed": failed.remaining(),
             "errors": causes(failed),
             "replayed_earlier": earlier,
+            "expired": expired,
             "filtered": sorter.filtered,
             "others": strangers(sorter),
         }));
@@ -85,6 +89,7 @@ fn print(report: &Replayed, sorter: &Sorter, went_well: bool, output: &mut Outpu
         (failed.remaining(), "failed again, and remaining"),
         (*released, "released by the handler, and remaining"),
         (*earlier, "replayed earlier"),
+        (*expired, "deleted by retention before their turn"),
     ];
     for (count, fate) in others.into_iter().filter(|(count, _)| *count > 0) {
         output.line(format!("{count} {fate}"));

@@ -162,7 +162,7 @@ impl Inspector {
             let hint = suggestion(topic, self.listing.iter());
             return Err(Error::config(format!("there is no topic {topic}{hint}")));
         }
-        let mut extents = self.extents(&existing).await?;
+        let mut extents = self.whole_extents(&existing).await?;
         if let Some((partition, offset)) = &selection.at
             && existing.contains_key(partition.topic())
         {

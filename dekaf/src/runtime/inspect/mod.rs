@@ -14,12 +14,16 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep};
 
 use super::consumer::Consumer;
+use super::share::joining::{failure, insist};
+use crate::clients::direct::survey;
 use crate::clients::rdkafka::{GroupEvent, Landmark, Member, TopicInfo};
 use crate::words::error::{Error, ErrorKind};
 use crate::words::topic::{TopicId, TopicPartition};
 
 /// A partition that is new, or changes its leader, tells its offsets within this.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// By default the brokers abort a dead consumer's transaction within 20 s.
+const OPEN_TRANSACTION_LIMIT: Duration = Duration::from_secs(25);
 
 /// The offsets that a partition held at one moment.
 #[derive(Clone)]
@@ -69,6 +73,35 @@ impl Inspector {
                 result => return result.map_err(|error| error.within("cannot look up offsets")),
             }
         }
+    }
+
+    /// Likewise, once no open transaction hides any of the records that are there now.
+    async fn whole_extents(
+        &self,
+        topics: &HashMap<String, TopicInfo>,
+    ) -> Result<Vec<Extent>, Error> {
+        let (mut extents, mut written) = (self.extents(topics).await?, HashMap::new());
+        let Ok(survey) = survey(&self.consumer.cluster) else { return Ok(extents) };
+        for topic in topics.keys() {
+            let ends =
+                insist(|| survey.high_watermarks(topic)).await.map_err(|error| failure(&error))?;
+            written.extend(
+                ends.into_iter().map(|(at, end)| (TopicPartition::new(topic.as_str(), at), end)),
+            );
+        }
+        let began = Instant::now();
+        let is_short = |it: &&Extent| written.get(&it.partition) > Some(&it.offsets.end);
+        while let Some(Extent { partition, offsets, .. }) = extents.iter().find(is_short) {
+            if began.elapsed() > OPEN_TRANSACTION_LIMIT {
+                return Err(Error::kafka(format!(
+                    "an open transaction hides {partition} from offset {} on; run this again once it has ended",
+                    offsets.end
+                )));
+            }
+            sleep(Duration::from_millis(100)).await;
+            extents = self.extents(topics).await?;
+        }
+        Ok(extents)
     }
 
     async fn try_extents(&self, topics: &HashMap<String, TopicInfo>) -> Result<Vec<Extent>, Error> {

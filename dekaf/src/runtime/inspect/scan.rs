@@ -22,6 +22,8 @@ pub(in crate::runtime) struct Scan {
     fetcher: Box<dyn Fetcher>,
     /// The ends of the partitions that have not reached them.
     unread: HashMap<TopicPartition, i64>,
+    /// How many offsets were deleted before it came to them.
+    pub expired: u64,
     /// Credit bounds it.
     arrivals: UnboundedReceiver<(TopicPartition, Fetched)>,
 }
@@ -61,7 +63,7 @@ impl Scan {
                 Box::new(member)
             }
         };
-        Ok(Self { fetcher, unread, arrivals })
+        Ok(Self { fetcher, unread, expired: 0, arrivals })
     }
 
     /// The next records of any partition, or `None` at the end. Dropping the future loses nothing.
@@ -84,6 +86,7 @@ impl Scan {
                         gone.start,
                         gone.end - 1
                     );
+                    self.expired += (gone.end.min(end) - gone.start).max(0) as u64;
                     (gone.end, None)
                 }
                 Fetched::Resumed => continue,

@@ -9,7 +9,7 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{error, warn};
 
-use super::transaction::{Parcel, Standing, Transaction};
+use super::transaction::{Parcel, Standing, Streak, Transaction};
 use crate::clients::direct::beside_fetchers;
 use crate::contracts::publish::producer::refused;
 use crate::decisions::checkpoint::Checkpoint;
@@ -91,7 +91,7 @@ impl Session {
         // So it stays if this future is dropped.
         *transaction.standing.lock() =
             Standing::InDoubt(Error::kafka("a transaction took too long"));
-        let (name, failures) = (self.consumer.name(), &transaction.failures);
+        let name = self.consumer.name();
         let standing = match self.make(transaction, &parcels, &progress).await {
             Ok(()) => {
                 for (claim, Checkpoint { position, .. }) in &progress {
@@ -99,7 +99,7 @@ impl Session {
                     claim.verdicts.lock().retain(|&offset, _| offset >= position.offset);
                 }
                 self.note_committed(progress);
-                failures.store(0, Ordering::Relaxed);
+                *transaction.streak.lock() = None;
                 *transaction.standing.lock() = Standing::Ready;
                 return;
             }
@@ -111,7 +111,7 @@ impl Session {
                 Standing::Aborted
             }
             Err(Failed::Otherwise(cause)) => {
-                let delay = spell(AFTER_ABORT.nth(failures.fetch_add(1, Ordering::Relaxed) + 1));
+                let delay = spell(AFTER_ABORT.nth(transaction.note_failure(&cause)));
                 error!(
                     consumer = name,
                     "a transaction was aborted, and its records are run again in {delay}: {cause}"
@@ -250,7 +250,7 @@ impl Session {
         let partitions: Vec<_> = self.owned.lock().keys().cloned().collect();
         let claims = self.void(&partitions);
         self.wind_down(&claims, false).await;
-        if let failures @ 1.. = transaction.failures.load(Ordering::Relaxed) {
+        if let Some(Streak { failures, .. }) = transaction.streak() {
             self.consumer.sleep(AFTER_ABORT.nth(failures)).await;
         }
         let former = std::mem::take(&mut *self.owned.lock());

@@ -4,7 +4,7 @@
 //! only a transaction commits offsets, and it takes the outputs and the offsets in one step.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Instant;
 
 use dekaf_wire::produce::{Shipment, Transactor};
 use parking_lot::{Mutex, RwLockReadGuard};
@@ -35,12 +35,19 @@ pub(super) enum Standing {
     InDoubt(Error),
 }
 
+/// Transactions that have failed in a row, other than by a record's fault.
+#[derive(Clone)]
+pub(in crate::runtime) struct Streak {
+    pub failures: u32,
+    pub since: Instant,
+    pub cause: String,
+}
+
 pub(in crate::runtime) struct Transaction {
     pub(super) transactor: Arc<tokio::sync::Mutex<Transactor>>,
     pub(super) parcels: Mutex<Vec<Parcel>>,
     pub(super) standing: Mutex<Standing>,
-    /// How many have failed in a row, other than by a record's fault.
-    pub(super) failures: AtomicU32,
+    pub(super) streak: Mutex<Option<Streak>>,
     /// There are outputs to commit.
     pub(super) filled: Notify,
     /// It is not ready.
@@ -54,9 +61,9 @@ impl Transaction {
         instance: usize,
     ) -> Result<Arc<Self>, Error> {
         let transactor = Arc::new(consumer.transactor(instance)?.into());
-        let (standing, (parcels, failures, filled, failed)) =
+        let (standing, (parcels, streak, filled, failed)) =
             (Standing::Ready.into(), Default::default());
-        Ok(Arc::new(Self { transactor, parcels, standing, failures, filled, failed }))
+        Ok(Arc::new(Self { transactor, parcels, standing, streak, filled, failed }))
     }
 
     pub(super) fn hold(&self, claim: &Arc<Claim>, records: &Slice, outputs: Outputs) {
@@ -70,8 +77,17 @@ impl Transaction {
         }
     }
 
-    pub(in crate::runtime) fn is_failing(&self) -> bool {
-        self.failures.load(Ordering::Relaxed) > 0
+    pub(in crate::runtime) fn streak(&self) -> Option<Streak> {
+        self.streak.lock().clone()
+    }
+
+    /// Gives how many have failed in a row now.
+    pub(super) fn note_failure(&self, cause: &Error) -> u32 {
+        let mut streak = self.streak.lock();
+        let (failures, since) =
+            streak.as_ref().map_or((1, Instant::now()), |it| (it.failures + 1, it.since));
+        *streak = Some(Streak { failures, since, cause: cause.to_string() });
+        failures
     }
 
     /// Parcels and claims keep each other alive.

@@ -48,6 +48,8 @@ pub(crate) struct Replayed {
     pub failed: Tally,
     /// Those that an earlier replay had finished.
     pub earlier: u64,
+    /// Offsets that were deleted while it ran, before it came to them.
+    pub expired: u64,
     pub is_interrupted: bool,
 }
 
@@ -166,6 +168,7 @@ impl Replay<'_> {
                 stop.cancel();
             }
         }
+        self.report.expired += scan.expired;
         if let Some(error) = unsaved {
             return Err(error);
         }

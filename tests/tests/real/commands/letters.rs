@@ -99,3 +99,22 @@ fn escapes_and_markup_in_records_come_out_harmless() {
     assert_eq!(shown["headers"][9], json!({ "name": NASTY, "value": NASTY }));
     assert_eq!(shown["headers"][10]["value"], json!({ "base64": "G/8=" }));
 }
+
+#[test]
+fn dead_letters_behind_an_open_transaction_are_waited_for() {
+    use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
+    let (scene, patience) = (scene_with_dlq(1), std::time::Duration::from_secs(30));
+    let mut config = rdkafka::ClientConfig::new();
+    config.set("bootstrap.servers", scene.kafka.address()).set("transactional.id", &scene.name);
+    let other: BaseProducer = config.create().unwrap();
+    other.init_transactions(patience).and_then(|()| other.begin_transaction()).unwrap();
+    other.send(BaseRecord::<(), _>::to(&scene.dlq()).payload("undecided")).unwrap();
+    other.flush(patience).unwrap();
+    scene.kafka.send(&scene.dlq(), [letter(&scene, 0, "ok")]);
+
+    let listing = operator(&scene, &[]).start("dlq list main --json");
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    other.abort_transaction(patience).unwrap();
+    assert_eq!(listing.finish(0).json()["remaining"], 1);
+}
