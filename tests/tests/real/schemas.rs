@@ -123,7 +123,7 @@ fn an_outage_dead_letters_nothing_and_what_is_hopeless_goes_with_its_cause() {
         "no schema with id 592137",
         "are not Avro",
         "6 bytes follow",
-        "it is for `Money`",
+        "`Money` cannot be read as `Order`",
     ];
     let dead = scene.kafka.read(&scene.dlq());
     assert_eq!((dead.len(), scene.kafka.read(&scene.out()).len()), (causes.len(), 2));
