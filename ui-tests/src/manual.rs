@@ -26,3 +26,6 @@ struct Testing;
 
 #[doc = include_str!("../../docs/publishing.md")]
 struct Publishing;
+
+#[doc = include_str!("../../docs/getting-started.md")]
+struct GettingStarted;
