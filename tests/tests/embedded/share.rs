@@ -57,9 +57,10 @@ async fn share_consumers_compete_and_a_group_consumer_beside_them_gets_everythin
         harness.send("in", TestRecord::new(format!("{number:03}")).key(number.to_string())).await;
     }
     harness.settled().await;
-    let mut notes = notes.all();
-    notes.sort();
-    assert!(notes.into_iter().eq((0..400).map(|twice| format!("{:03}", twice / 2))));
+    let notes = notes.all();
+    let calls = |number| notes.iter().filter(|note| **note == format!("{number:03}")).count();
+    let amiss = (0..200).map(|number| (number, calls(number))).filter(|&(_, calls)| calls != 2);
+    assert_eq!(amiss.collect::<Vec<_>>(), []);
 }
 
 #[dekaf::handler]

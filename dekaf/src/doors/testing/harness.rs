@@ -37,6 +37,11 @@ impl Harness {
     pub async fn start(run: Run) -> Self {
         let handle = expect(run.launch(Host::Harness));
         let broker = handle.embedded_broker().expect("a harness has a consumer, and embeds it");
+        // The mock ends every share session when any connection closes, as each client's first does.
+        if handle.service.commons.settings.iter().any(|settings| settings.is_share()) {
+            broker.send("__dekaf-warm-up", "").await;
+            _ = tokio::time::timeout(std::time::Duration::from_secs(10), handle.ready()).await;
+        }
         Self { handle, broker }
     }
 
