@@ -1,7 +1,7 @@
 //! Avro, Protobuf and JSON, with Apicurio Registry and Confluent's own serializers.
 
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use dekaf::prelude::*;
 use dekaf_servers::{Registry, free_port};
@@ -31,6 +31,12 @@ async fn copy_json(order: Json<Order>, record: Record<'_>, producer: Producer) {
     producer.send(Message::new(format!("{}.out", record.topic()), order));
 }
 
+/// The registry's database times out on its own locks when two clients write at once.
+fn turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 fn url(port: u16) -> String {
     format!("http://127.0.0.1:{port}{}", Registry::PATH)
 }
@@ -43,6 +49,7 @@ fn scene() -> Scene {
 
 #[test]
 fn what_confluents_serializers_write_is_read_and_the_reverse() {
+    let _turn = turn();
     let (scenes, (tls_url, ca_file)) = ([(); 3].map(|()| scene()), REGISTRY.tls_url());
     let settings = [
         ("schema_registry.url", &*tls_url),
@@ -92,6 +99,7 @@ fn forward(port: u16) {
 
 #[test]
 fn an_outage_dead_letters_nothing_and_what_is_hopeless_goes_with_its_cause() {
+    let _turn = turn();
     let (scene, port) = (scene(), free_port());
     let idle =
         scene.start(&[("schema_registry.url", &url(REGISTRY.port())), ("auto_start", "false")]);
@@ -138,6 +146,7 @@ fn an_outage_dead_letters_nothing_and_what_is_hopeless_goes_with_its_cause() {
 
 #[test]
 fn outputs_wait_in_order_for_a_registry_that_is_down() {
+    let _turn = turn();
     let (scene, port) = (scene(), free_port());
     scene.send(0, (0..50).map(|id| format!(r#"{{"id": {id}, "price": {{"cents": 1}}}}"#)));
     let options = scene.options(&[("schema_registry.url", &url(port)), ("dlq", "true")]);
